@@ -1,0 +1,5 @@
+"""`python -m stlgym`."""
+
+from stlgym.cli.main import main
+
+raise SystemExit(main())

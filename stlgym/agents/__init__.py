@@ -1,0 +1,1 @@
+"""Agents that plan against a spec."""

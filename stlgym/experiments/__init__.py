@@ -1,0 +1,1 @@
+"""Evaluation, the demo and run folders."""

@@ -1,0 +1,1 @@
+"""Plain torch modules: the STL gate and the prototype router."""

@@ -1,0 +1,1 @@
+"""The batched simulator of 2-D mode-switching vehicles."""

@@ -1,0 +1,1 @@
+"""Signal Temporal Logic: the language, the offline engines and the online monitor."""
