@@ -1,0 +1,34 @@
+"""The colours. Hues are those of Okabe and Ito, which stay apart under the common kinds of colour blindness."""
+
+Colour = tuple[int, int, int]
+
+
+def mix(base: Colour, colour: Colour, share: float) -> Colour:
+    """`colour` at opacity `share` over `base`."""
+    red, green, blue = (round(low + share * (high - low)) for low, high in zip(base, colour, strict=True))
+    return red, green, blue
+
+
+PAGE = (15, 19, 27)
+FLOOR = (25, 31, 43)
+INK = (240, 243, 248)
+GRID = mix(FLOOR, INK, 0.04)
+RULE = mix(FLOOR, INK, 0.2)
+MUTED = (152, 163, 181)
+
+GREEN = (20, 190, 143)
+VERMILION = (240, 104, 44)
+SKY = (86, 180, 233)
+YELLOW = (240, 228, 66)
+PINK = (214, 128, 178)
+ORANGE = (230, 159, 0)
+HUES = (GREEN, VERMILION, SKY, YELLOW, PINK, ORANGE, MUTED)
+
+TINT = 0.2  # the opacity of a filled area
+MODES = (MUTED, YELLOW, SKY, PINK)
+VERDICTS = {None: SKY, True: GREEN, False: VERMILION}
+ROLES = {"target": GREEN, "hazard": VERMILION, "surface": SKY, "zone": ORANGE}
+SAFE_PLAN = mix(FLOOR, GREEN, 0.4)
+UNSAFE_PLAN = mix(FLOOR, VERMILION, 0.4)
+CHOSEN_PLAN = GREEN
+EXPERTS = (SKY, ORANGE, PINK, GREEN, YELLOW)
