@@ -1,1 +1,1 @@
-"""The batched simulator of 2-D mode-switching vehicles."""
+"""The batched simulator: scenarios, layouts, vehicles, movers and sensing."""

@@ -1,0 +1,166 @@
+"""From a TOML file and keywords to a checked Scenario."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import numpy as np
+from pydantic import ValidationError
+
+from stlgym.errors import ScenarioError, suggest
+from stlgym.sim.scenario import Scenario, Table
+
+MAX_FILE_BYTES = 1_000_000
+SHORTHANDS = {
+    "dropout": ("sensing", "dropout"),
+    "noise": ("sensing", "noise"),
+    "reckless": ("movers", "reckless"),
+    "mover_speed": ("movers", "speed"),
+}
+BARE_VALUES = {"movers": "count", "vehicle": "kind"}  # movers=20 is movers={"count": 20}
+EXPECTED = {
+    "float_type": "a number, without quotes",
+    "int_type": "a whole number, without quotes",
+    "bool_type": "true or false, without quotes",
+    "string_type": "text in quotes",
+    "tuple_type": "a list in square brackets",
+    "too_long": "a list of two numbers",
+    "missing": "a list of two numbers",
+    "model_type": "a table of keys and values",
+    "dict_type": "a table of keys and values",
+}
+Model = TypeVar("Model", bound=Table)
+
+
+def load_scenario(source: str | os.PathLike[str] | Scenario, /, **overrides: Any) -> Scenario:
+    """The scenario in a file, or a shipped one by name ("crossing"), with some values replaced.
+
+    A dict is merged into the table of its name, and None removes a table.
+    """
+    values = source.model_dump(exclude_unset=True) if isinstance(source, Scenario) else _read(_locate(source))
+    scenario = validate(Scenario, values, values.get("source", "scenario"))
+    if not overrides:
+        return scenario
+    for keyword, value in overrides.items():
+        values = _merge(values, _expand(keyword, _plain(value), scenario))
+    return validate(Scenario, values, f"{scenario.source} with the keywords {', '.join(overrides)}")
+
+
+def validate(model: type[Model], values: Mapping[str, Any], where: str) -> Model:
+    """The checked table, or a ScenarioError about the first thing that is wrong with it."""
+    try:
+        return model.model_validate(_plain(values))
+    except ValidationError as error:
+        raise ScenarioError(f"{where}: {_describe(model, error.errors()[0])}") from None
+
+
+def _locate(source: str | os.PathLike[str]) -> Path:
+    if not isinstance(source, str | os.PathLike):
+        raise ScenarioError(f"scenario must be the path of a TOML file or a Scenario, not {source!r}")
+    shipped = {path.stem: path for path in Path(str(files("stlgym_envs"))).glob("*.toml")}
+    if source in shipped:
+        return shipped[str(source)]
+    path = Path(source).expanduser()
+    if not os.path.isfile(path):
+        near = [*shipped, *map(str, path.parent.glob("*.toml"))]
+        raise ScenarioError(f"there is no scenario file {str(source)!r}{suggest(str(source), near)}")
+    return path
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ScenarioError(f"{path}: a scenario file may have {MAX_FILE_BYTES:,} bytes at most")
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ScenarioError(f"{path}: this is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ScenarioError(f"{path}: this is not valid TOML: {error}") from None
+    except RecursionError:
+        raise ScenarioError(f"{path}: its brackets are nested too deeply") from None
+    except OSError as error:
+        raise ScenarioError(f"{path}: {error.strerror}") from None
+    if isinstance(values.get("stl"), str) and values["stl"].endswith(".stl"):
+        values["stl"] = _locate_spec(values["stl"], path)
+    return {**values, "source": str(path)}
+
+
+def _locate_spec(name: str, scenario: Path) -> str:
+    """A spec file lies beside its scenario, or else in the catalogue."""
+    folders = [scenario.parent, Path(str(files("stlgym_specs")))]
+    for folder in folders:
+        if os.path.isfile(folder / name):
+            return str((folder / name).resolve())
+    known = [path.name for folder in folders for path in folder.glob("*.stl")]
+    raise ScenarioError(f"{scenario}: stl: there is no file {name!r} beside the scenario{suggest(name, known)}")
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays as Python's."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
+def _expand(keyword: str, value: Any, scenario: Scenario) -> dict[str, Any]:
+    """The part of a scenario file that a keyword stands for."""
+    if keyword in SHORTHANDS:
+        table, field = SHORTHANDS[keyword]
+        if table == "movers" and scenario.leader and not scenario.movers:
+            table = "leader"
+        behaviour = getattr(scenario, table)
+        if keyword == "mover_speed" and isinstance(value, int | float) and behaviour:
+            value = (min(behaviour.speed[0], value), value)
+        return {table: {field: value}}
+    if keyword in scenario.shapes and keyword not in Scenario.model_fields:
+        return {"shapes": {keyword: value if value is None or isinstance(value, dict) else {"count": value}}}
+    if keyword in BARE_VALUES and isinstance(value, int | float | str):
+        return {keyword: {BARE_VALUES[keyword]: value}}
+    if keyword not in Scenario.model_fields:
+        known = [*Scenario.model_fields, *SHORTHANDS, *scenario.shapes]
+        raise ScenarioError(f"unknown keyword {keyword!r}{_fix(keyword, known)}")
+    return {keyword: value}
+
+
+def _merge(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(values)
+    for key, change in changes.items():
+        if change is None:
+            merged.pop(key, None)
+        elif isinstance(change, dict) and isinstance(merged.get(key), dict):
+            merged[key] = _merge(merged[key], change)
+        else:
+            merged[key] = change
+    return merged
+
+
+def _fix(word: str, known: list[str]) -> str:
+    known = [name for name in known if name != "source"]
+    return suggest(word.lower(), known) or f": choose from {', '.join(known)}"
+
+
+def _table_at(model: Any, path: tuple[Any, ...]) -> Any:
+    """The model of the table that a path of keys leads to."""
+    for key in path:
+        field = model.model_fields[key].annotation if isinstance(model, type) else get_args(model)[1]
+        model = get_args(field)[0] if type(None) in get_args(field) else field
+    return model
+
+
+def _describe(model: type[Table], error: Any) -> str:
+    kind, path, value = error["type"], error["loc"], error["input"]
+    field = ".".join(key for key in path if isinstance(key, str))
+    if kind == "extra_forbidden":
+        known = list(_table_at(model, path[:-1]).model_fields)
+        if len(path) > 1 and path[-1] in model.model_fields:
+            return f"{field}: unknown key here: move it above the first [table]"
+        return f"{field}: unknown key{_fix(path[-1], known)}"
+    if kind == "value_error":
+        return f"{field}: {error['ctx']['error']}".removeprefix(": ")
+    if kind == "tuple_type" and path[-2:-1] == ("at",):
+        return f"{field}: write a list of centres, such as [[1.0, 2.0]]"
+    expected = EXPECTED.get(kind) or error["msg"].removeprefix("Input should be ")
+    return f"{field}: must be {expected}, but is {value!r}"
