@@ -1,0 +1,173 @@
+"""The online monitor: verdicts and robustness bounds of streams, one sample at a time."""
+
+import copy
+from collections.abc import Mapping
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stlgym.errors import SpecError, suggest
+from stlgym.jit import kernel
+from stlgym.stl.online.interpreter import Word
+from stlgym.stl.online.ledger import Ledger
+from stlgym.stl.online.outline import Outline
+from stlgym.stl.online.stream import (
+    ORIGIN,
+    OUTPUTS,
+    PADDED,
+    PREDICATES,
+    SCRATCH,
+    WIDTH,
+    advance,
+    circuit_rows,
+    copy_row,
+    evaluate_predicates,
+    make_plan,
+    nan_error,
+    section,
+)
+from stlgym.stl.online.verdicts import Verdicts
+
+if TYPE_CHECKING:
+    from stlgym.stl.spec import Spec
+
+_VERDICTS = (False, None, True)  # by how many of "possibly" and "certainly" hold
+_VERDICT_ARRAY = np.array(_VERDICTS, object)
+_ALL_STEP = np.zeros(64, np.uint8)
+
+
+@kernel(_nrt=False, forceinline=True)
+def _watch(plan: np.ndarray, state: np.ndarray, work: np.ndarray, history: np.ndarray, width: int) -> int:
+    padded, predicates = (1 if width == 1 else plan[PADDED]), section(plan, PREDICATES)
+    signals = (len(work) - plan[SCRATCH]) // padded - 1
+    scratch, row = work[Word((signals + 1) * padded) :], (np.int64(state[0]) - plan[ORIGIN]) * len(predicates)
+    for first in range(0, padded, width):  # every block is checked before any changes
+        for signal in range(signals):
+            copy_row(scratch, signal * width, work, signal * padded + first, width)
+        bad = evaluate_predicates(plan, scratch, width)
+        if bad >= 0:
+            return -1 - (bad // width * padded + first + bad % width)
+        for p in range(len(predicates)):
+            copy_row(history, (row + p) * padded + first, scratch, predicates[p] * width, width)
+    rows, outputs, words = len(state) // padded, section(plan, OUTPUTS), circuit_rows(plan, scratch)
+    for first in range(0, padded, width):
+        for p in range(len(predicates)):
+            copy_row(scratch, predicates[p] * width, history, (row + p) * padded + first, width)
+        advance(plan, state[Word(first * rows) :], scratch, _ALL_STEP, width)
+        to, certain, possible = Word(signals * padded + first), Word(outputs[0] * width), Word(outputs[1] * width)
+        for i in range(Word(width)):
+            work[to + i] = (words[certain + i] & Word(1)) + (words[possible + i] & Word(1))
+    return np.int64(work[signals * padded])
+
+
+@kernel(_nrt=False)
+def watch(plan: np.ndarray, state: np.ndarray, work: np.ndarray, history: np.ndarray) -> int:
+    """One sample of every stream. `work` is a row for each signal, a row for the verdicts, then scratch.
+
+    Gives the first stream's verdict, or -1 - (predicate * padded + stream) for a NaN.
+    """
+    if plan[WIDTH] == 1:
+        return _watch(plan, state, work, history, np.int64(1))
+    return _watch(plan, state, work, history, plan[WIDTH])
+
+
+def _count(name: str, value: int | None) -> int | None:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or value < 1):
+        raise SpecError(f"{name} must be a whole number of 1 or more, not {value!r}")
+    return value if value is None else int(value)
+
+
+class Monitor:
+    """Follows one stream, or `batch` streams in step. `steps` states how many samples each will have."""
+
+    def __init__(self, spec: "Spec", batch: int | None = None, steps: int | None = None) -> None:
+        self.spec, self.batch, self.steps = spec, _count("batch", batch), _count("steps", steps)
+        self.seen = 0
+        self._room = 0  # `update` calls `_prepare` when it has seen this many samples
+        self._follow(Outline(spec.program(), self.steps))
+
+    def _follow(self, outline: Outline) -> None:
+        verdicts = Verdicts(outline, stated=self.steps is not None)
+        circuit = verdicts.circuit.encode(verdicts.overall)
+        self._plan = make_plan(outline.program, circuit, self.batch or 1)
+        self._padded = int(self._plan[PADDED])
+        self._signals = tuple(enumerate(outline.program.signals))
+        self._state = np.zeros((len(circuit.registers) + 1) * self._padded, np.uint64)
+        self._work = np.zeros((len(self._signals) + 1) * self._padded + self._plan[SCRATCH])
+        self._ledger = Ledger(outline, self._padded)
+
+    def _prepare(self, sample: Mapping[str, Any]) -> None:
+        if self.seen == self.steps:
+            raise SpecError(f"the monitor was told steps={self.steps}, and has had that many samples")
+        if self.seen > 0:
+            self._ledger.make_room()
+        elif not hasattr(sample, "keys"):
+            raise SpecError(f"a sample maps each signal's name to its value, as in {{'x': 1.0}}; got {sample!r}")
+        elif (program := self.spec.program(tuple(sample.keys()))) is not self._ledger.outline.program:
+            self._follow(Outline(program, self.steps))  # the names tell what kind each shape is
+        self._plan[ORIGIN] = self._ledger.origin
+        self._history = self._ledger.values.reshape(-1)
+        self._room = min(self._ledger.origin + len(self._ledger.values), self.steps or 2**62)
+
+    def update(self, sample: Mapping[str, Any]) -> Any:
+        """Add a sample, and give the verdict: True, False, or None while open. A batch gives an array of those.
+
+        A sample that is refused changes nothing.
+        """
+        if self.seen == self._room or self.seen == 0:
+            self._prepare(sample)
+        work = self._work
+        try:
+            if self.batch is None:
+                for row, name in self._signals:
+                    work[row] = sample[name]
+            else:
+                for row, name in self._signals:
+                    work[row * self._padded : row * self._padded + self.batch] = sample[name]
+                    work[row * self._padded + self.batch : (row + 1) * self._padded] = work[row * self._padded]
+        except (LookupError, TypeError, ValueError):
+            raise self._bad_sample(sample, name) from None
+        verdict = watch(self._plan, self._state, work, self._history)
+        if verdict < 0:
+            predicate, stream = divmod(-1 - verdict, self._padded)
+            raise nan_error(self._ledger.outline.program, predicate, self.seen, work[stream :: self._padded])
+        self.seen += 1
+        if self.batch is None:
+            return _VERDICTS[verdict]
+        return _VERDICT_ARRAY.take(work[len(self._signals) * self._padded :][: self.batch].astype(np.intp))
+
+    def _bad_sample(self, sample: Any, name: str) -> SpecError:
+        if not hasattr(sample, "keys") or name not in sample:
+            given = map(str, sample.keys()) if hasattr(sample, "keys") else ()
+            return SpecError(f"step {self.seen} has no signal {name!r}{suggest(name, given)}")
+        wanted = "one number" if self.batch is None else f"{self.batch} numbers, one for each stream"
+        shape = getattr(sample[name], "shape", ())
+        got = f"shape {tuple(shape)}" if shape else f"{sample[name]!r:.60}"
+        return SpecError(f"signal {name!r} at step {self.seen} must be {wanted}; got {got}")
+
+    def bounds(self) -> tuple[Any, Any]:
+        """(lower, upper): the robustness lies between them however the stream goes on."""
+        left = None if self.steps is None else self.steps - self.seen
+        certain = min(left or 0, self._ledger.outline.foresight() + (self.seen == 0))
+        lower, upper = self._ledger.bounds(self.seen, certain, more=left != certain)
+        return self._shaped(lower), self._shaped(upper)
+
+    def finish(self) -> Any:
+        """The robustness of the samples so far as a whole trace, equal to the offline value. Changes nothing."""
+        if self.seen == 0:
+            raise SpecError("the monitor has had no sample, and an empty trace has no robustness")
+        return self._shaped(self._ledger.final(self.seen))
+
+    def _shaped(self, values: np.ndarray) -> Any:
+        return float(values[0]) if self.batch is None else values[: self.batch].copy()
+
+    def copy(self) -> "Monitor":
+        """An independent monitor in the same state."""
+        return copy.deepcopy(self, {id(shared): shared for shared in (self.spec, self._ledger.outline)})
+
+    __copy__ = copy
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._history = self._ledger.values.reshape(-1)  # a copy of a view would no longer be one

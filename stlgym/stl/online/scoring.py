@@ -1,0 +1,70 @@
+"""Everything that an environment derives from a spec, as one plan: costs, verdicts, rewards and obligations."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from stlgym.errors import InputError, SpecError, suggest
+from stlgym.stl.online.circuit import CircuitCode
+from stlgym.stl.online.interpreter import DIGIT
+from stlgym.stl.online.obligations import Obligations
+from stlgym.stl.online.outline import Outline
+from stlgym.stl.online.progress import Progress
+from stlgym.stl.online.sheet import Sheet, Source, Value
+from stlgym.stl.online.sites import Sites
+from stlgym.stl.online.verdicts import Verdicts
+from stlgym.stl.program import Logic
+
+REWARDS = ("shaped", "progress", "robustness", "sparse")
+PENALTY = 0.5  # for breaking every requirement. A stage earns at least this, so trying pays more than parking
+
+# Rows of the results. After them come each requirement's cost, the obligation state, and each one's verdict.
+REWARD, ENDED, SUCCESS, COST, PROGRESS, COSTS = range(6)
+SATISFIED, POSSIBLE = range(2)  # the circuit's first outputs
+
+
+class Scoring(NamedTuple):
+    circuit: CircuitCode
+    sections: list[np.ndarray]
+    rows: int
+    features: tuple[str, ...]
+    incomplete: dict[str, str]
+
+
+def compile_scoring(outline: Outline, reward: str, stop_on_violation: bool, reach: float | None) -> Scoring:
+    if reward not in REWARDS:
+        raise InputError(f"reward must be one of {', '.join(REWARDS)}; got {reward!r}{suggest(str(reward), REWARDS)}")
+    verdicts = Verdicts(outline, stated=False)
+    circuit, sites = verdicts.circuit, Sites(verdicts)
+    sheet = Sheet(circuit)
+
+    def at_end(wire: int) -> Value:
+        return sheet.ended.pick(sheet.read(Source.CLOSING, wire), sheet.number(wire))
+
+    costs, states, penalties, obligations = [], [], [], Obligations(sites, sheet)
+    for name, root in zip(outline.program.names, outline.requirements, strict=True):
+        costs.append(sheet.total(at_end(verdicts.breaks(part)) for part in outline.parts(root, Logic.AND)))
+        certain, possible = (circuit.gate(DIGIT, b=wire) for wire in verdicts.verdict[root])
+        obligations.add(name, root, 1 - sheet.number(possible))
+        states.append(at_end(certain) + at_end(possible) - 1)
+        failed = (1 - at_end(possible)) * sheet.time.min(1)
+        if stop_on_violation:  # or stopping would be a way out of the penalties still to come
+            stopped = sheet.ended * (1 - sheet.flag(verdicts.overall.possible))
+            failed = failed.max(stopped * (1 - sheet.number(certain)))
+        penalties.append(failed)
+    try:
+        progress = Progress(sites, sheet, reach)
+    except RecursionError:
+        raise SpecError("the spec's goals are nested too deeply to derive a reward from them") from None
+
+    success = sheet.ended * reduce(Value.min, states).max(0)
+    earned = progress.gain + success * (1 + progress.stages)
+    penalty = sheet.total(penalties) * (PENALTY / len(penalties))
+    if reward == "shaped":
+        earned += sheet.previous(penalty) - penalty
+    paid = {"sparse": success, "robustness": sheet.constant(0)}.get(reward, earned)
+    results = [paid, sheet.ended, success, sheet.total(costs), progress.gain, *costs, *obligations.features, *states]
+    return Scoring(
+        *sheet.encode(results, verdicts.overall), tuple(obligations.features.values()), obligations.incomplete
+    )
