@@ -7,8 +7,9 @@ import numpy as np
 
 from stlgym.errors import SpecError
 from stlgym.stl.numba_exact import run_exact
-from stlgym.stl.numba_terms import run_forward
-from stlgym.stl.program import Program
+from stlgym.stl.numba_smooth import run_smooth, run_smooth_backward
+from stlgym.stl.numba_terms import run_backward, run_forward
+from stlgym.stl.program import Arith, Program
 from stlgym.stl.schedule import schedule
 from stlgym.stl.terms import TermCode, encode_terms
 
@@ -117,4 +118,63 @@ def from_predicates(
 
 def root(program: Program, values: np.ndarray, tau: float, lengths: np.ndarray | None, times: int | None) -> np.ndarray:
     """The program's robustness [B, times]: exact if `tau` is 0."""
-    return exact(program, values, (program.root,), lengths, times)[0]
+    if not tau:
+        return exact(program, values, (program.root,), lengths, times)[0]
+    result = np.empty((1, values.shape[1], times or values.shape[2]))
+    run_smooth(*schedule(program, (program.root,), times), values, FULL if lengths is None else lengths, tau, result)
+    return result[0]
+
+
+def root_gradient(
+    program: Program,
+    values: np.ndarray,
+    tau: float,
+    lengths: np.ndarray | None,
+    times: int | None,
+    upstream: np.ndarray,
+) -> np.ndarray:
+    """The gradient [P, B, T] of the predicate values, from that of `root`'s result."""
+    if not tau:
+        return _exact_gradient(program, values, lengths, times, upstream)
+    result = np.zeros(values.shape)
+    code = schedule(program, (program.root,), times, keep_all=True)
+    run_smooth_backward(*code, values, FULL if lengths is None else lengths, tau, upstream[None], result)
+    return result
+
+
+def _exact_gradient(
+    program: Program, values: np.ndarray, lengths: np.ndarray | None, times: int | None, upstream: np.ndarray
+) -> np.ndarray:
+    """An exact result is one of the predicate values. Run on their ranks, the engine tells which."""
+    predicates, traces, steps = values.shape
+    by_trace = values.transpose(1, 0, 2).reshape(traces, predicates * steps)
+    order = by_trace.argsort(axis=1, kind="stable")  # stable, so that padding cannot change how a tie is broken
+    ranks = np.empty(by_trace.shape)
+    np.put_along_axis(ranks, order, np.arange(1.0, predicates * steps + 1), axis=1)  # 0 marks steps past the end
+    ranks = np.ascontiguousarray(ranks.reshape(traces, predicates, steps).transpose(1, 0, 2))
+    chosen = root(program, ranks, 0.0, lengths, times)
+    trace, time = np.nonzero(np.isfinite(chosen) & (chosen > 0))
+    predicate, step = np.divmod(order[trace, chosen[trace, time].astype(np.int64) - 1], steps)
+    result = np.zeros(values.shape)
+    np.add.at(result, (predicate, trace, step), upstream[trace, time])
+    return result
+
+
+@lru_cache(maxsize=512)
+def _live_rows(program: Program, wanted: tuple[bool, ...]) -> np.ndarray:
+    code = _predicate_code(program, keep_all=True)
+    live = np.zeros(code.rows, np.bool_)
+    live[: len(wanted)] = wanted
+    for op, out, left, right in code.code.tolist():
+        live[out] = op != Arith.CONST and (live[left] or live[right])
+    return live
+
+
+def signal_gradient(
+    program: Program, signals: np.ndarray, wanted: tuple[bool, ...], upstream: np.ndarray
+) -> np.ndarray:
+    """The gradient [wanted signals, B, T] of the signals, from that of the predicate values."""
+    code, live = _predicate_code(program, keep_all=True), _live_rows(program, wanted)
+    result = np.empty((sum(wanted), *signals.shape[1:]))
+    run_backward(code.code.ravel(), code.constants, code.outputs, live, _flat(signals), _flat(upstream), _flat(result))
+    return result

@@ -1,0 +1,119 @@
+"""Evaluation of torch tensors: the numba engine behind autograd on the CPU, and the torch engine anywhere else."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from stlgym.errors import SpecError
+from stlgym.stl import numba_engine, torch_engine
+from stlgym.stl.batch import Batch, check_lengths
+from stlgym.stl.program import Program
+
+
+class _Job(NamedTuple):
+    program: Program
+    shape: tuple[int, ...]
+    steps: int
+    tau: float
+    lengths: np.ndarray | None
+    times: int | None
+    boolean: bool
+    dtype: torch.dtype
+
+
+def evaluate(program: Program, batch: Batch, tau: float, lengths: Any, times: int | None, boolean: bool) -> Tensor:
+    """[...] if `times` is 1, or [..., T] if it is None. `tau` is 0 for exact values."""
+    device, dtype = _placement(batch.tensors)
+    if not uses_numba(device):
+        working = torch.promote_types(dtype, torch.float32)
+        columns = [_move(column, device).to(working) for column in batch.columns]
+        frame = torch_engine.Frame(batch.shape, batch.steps, _device_lengths(lengths, batch, device), working, device)
+        result = torch_engine.evaluate(program, columns, frame, tau, times, boolean).to(dtype)
+        return result[..., 0] if times else result
+    ends = check_lengths(lengths, batch.shape, batch.steps)
+    job = _Job(program, batch.shape, batch.steps, tau, ends, times, boolean, dtype)
+    if not boolean and torch.is_grad_enabled() and any(tensor.requires_grad for tensor in batch.tensors):
+        return _Robustness.apply(job, *batch.columns)
+    return _forward(job, batch.columns)[0]
+
+
+def uses_numba(device: torch.device) -> bool:
+    """torch.compile, torch.func and torch.jit.trace follow torch operations only."""
+    return (
+        device.type == "cpu"
+        and not torch.compiler.is_compiling()
+        and not torch.jit.is_tracing()
+        and not torch._C._are_functorch_transforms_active()
+    )
+
+
+def _placement(tensors: list[Tensor]) -> tuple[torch.device, torch.dtype]:
+    """As in torch, a tensor with no axes follows the others."""
+    tensors = [tensor for tensor in tensors if tensor.ndim] or tensors
+    device, dtype = tensors[0].device, tensors[0].dtype
+    for tensor in tensors:
+        if tensor.device != device:
+            raise SpecError(f"the signals lie on {device} and on {tensor.device}: move them to one device")
+        if tensor.dtype != dtype:
+            dtype = torch.promote_types(dtype, tensor.dtype)
+    return device, dtype if dtype.is_floating_point else torch.get_default_dtype()
+
+
+def _move(value: Any, device: torch.device) -> Tensor:
+    tensor = value if isinstance(value, Tensor) else torch.from_numpy(value.astype(np.float64))
+    return tensor.to(device, non_blocking=True)
+
+
+def _device_lengths(lengths: Any, batch: Batch, device: torch.device) -> Tensor | None:
+    """Lengths that the host cannot read are checked by the engine, which answers a bad one with NaN."""
+    if lengths is None:
+        return None
+    if torch.compiler.is_compiling() or (isinstance(lengths, Tensor) and not uses_numba(lengths.device)):
+        lengths = torch.as_tensor(lengths).to(device, non_blocking=True)
+        if lengths.ndim > len(batch.shape) or any(
+            own != 1 and own != full for own, full in zip(lengths.shape[::-1], batch.shape[::-1], strict=False)
+        ):
+            raise SpecError(f"lengths must hold one number for each trace, in the batch's shape {batch.shape}")
+        return lengths
+    ends = torch.from_numpy(check_lengths(lengths, batch.shape, batch.steps))
+    return ends.reshape(batch.shape).to(device, non_blocking=True)
+
+
+def _to_numpy(column: Any) -> np.ndarray:
+    if not isinstance(column, Tensor):
+        return column
+    return (column.float() if column.dtype == torch.bfloat16 else column).numpy(force=True)
+
+
+def _forward(job: _Job, columns: Any) -> tuple[Tensor, np.ndarray, np.ndarray]:
+    signals = numba_engine.stack([_to_numpy(column) for column in columns], job.shape, job.steps)
+    values = numba_engine.predicate_values(job.program, signals, job.shape, job.lengths)
+    if job.boolean:
+        numba_engine.to_verdicts(job.program, values)
+    result = numba_engine.root(job.program, values, job.tau, job.lengths, job.times)
+    shape = job.shape if job.times else (*job.shape, job.steps)
+    return torch.from_numpy(result.reshape(shape)).to(job.dtype), signals, values
+
+
+class _Robustness(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, job: _Job, *columns: Any) -> Tensor:
+        result, signals, values = _forward(job, columns)
+        ctx.job = job
+        ctx.save_for_backward(torch.from_numpy(signals), torch.from_numpy(values))  # freed after the backward pass
+        return result
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        job, wanted = ctx.job, ctx.needs_input_grad[1:]
+        signals, values = (tensor.numpy() for tensor in ctx.saved_tensors)
+        grad = np.ascontiguousarray(_to_numpy(upstream), np.float64).reshape(values.shape[1], job.times or job.steps)
+        grad = numba_engine.root_gradient(job.program, values, job.tau, job.lengths, job.times, grad)
+        grad = numba_engine.signal_gradient(job.program, signals, wanted, grad)
+        # autograd sums each gradient over the axes that its signal was broadcast along, and restores its dtype
+        grads = iter(grad.reshape(len(grad), *job.shape, job.steps))
+        return None, *(torch.from_numpy(next(grads)) if needed else None for needed in wanted)
