@@ -6,7 +6,7 @@ from stlgym.stl.online.circuit import ONES, Wire
 from stlgym.stl.online.masks import BACK, Mask, recent
 from stlgym.stl.online.outline import CONSTANTS, JUNCTIONS, sides
 from stlgym.stl.online.verdicts import Verdicts
-from stlgym.stl.program import FUTURE, UNIVERSAL, Logic, Node
+from stlgym.stl.program import FUTURE, NONE, UNIVERSAL, Logic, Node
 
 
 class Site(NamedTuple):
@@ -51,16 +51,18 @@ class Sites:
         node = self.outline.nodes[index]
         if node.op not in JUNCTIONS:
             return node
-        operator, marker = self.outline.nodes[node.left], self.outline.nodes[node.right]
-        strict = node.op == Logic.AND
-        paired = (
-            operator.op in FUTURE and (operator.op in UNIVERSAL) == strict and marker.lo == marker.hi == operator.hi
-        )
-        return (
-            operator
-            if paired and marker.op == (Logic.EVENTUALLY if strict else Logic.ALWAYS) and self.is_marker(marker)
-            else node
-        )
+        nodes, strict = self.outline.nodes, node.op == Logic.AND
+        operator, marker = nodes[node.left], nodes[node.right]
+        if operator.op not in FUTURE or (operator.op in UNIVERSAL) != strict:
+            return node
+        end_test = Logic.EVENTUALLY if strict else Logic.ALWAYS
+        if operator.right != NONE:  # an until's test comes with its left side having held so far
+            so_far = Node(end_test, operator.left, hi=operator.hi)
+            if marker.op != (Logic.OR if strict else Logic.AND) or nodes[marker.left] != so_far:
+                return node
+            marker = nodes[marker.right]
+        paired = (marker.op, marker.lo, marker.hi) == (end_test, operator.hi, operator.hi) and self.is_marker(marker)
+        return operator if paired else node
 
     def is_marker(self, node: Node) -> bool:
         """Whether a node only asks how long the stream lasts."""
