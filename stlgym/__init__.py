@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from stlgym.envs.registration import register
 from stlgym.errors import InputError, ScenarioError, SpecError
 
 __version__ = "0.1.0"
@@ -18,6 +19,8 @@ _HOMES = {
     "evaluate": "stlgym.experiments.evaluation",
 }
 __all__ = ["InputError", "ScenarioError", "SpecError"]
+
+register()
 
 
 def __getattr__(name: str) -> Any:

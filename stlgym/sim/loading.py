@@ -145,7 +145,7 @@ def _fix(word: str, known: list[str]) -> str:
 def _table_at(model: Any, path: tuple[Any, ...]) -> Any:
     """The model of the table that a path of keys leads to."""
     for key in path:
-        field = model.model_fields[key].annotation if isinstance(model, type) else get_args(model)[1]
+        field = get_args(model)[1] if get_args(model) else model.model_fields[key].annotation
         model = get_args(field)[0] if type(None) in get_args(field) else field
     return model
 

@@ -10,6 +10,7 @@ from stlgym.sim.scenario import SHAPE_SIGNALS, Leader, Member, Placed, Scenario,
 from stlgym.sim.state import EGO, HUGE, MOVER, MOVER_SETTINGS, SETTINGS, SHAPE, SHAPE_SETTINGS
 
 LOOK_AHEAD = 1.3  # the length of a mover's ray, in turning radii at its present speed
+EGO_ROWS, SHAPE_ROWS, MOVER_ROWS = (len(record.names or ()) for record in (EGO, SHAPE, MOVER))
 EGO_SIGNALS = ("x", "y", "vx", "vy", "cos", "sin", "mode")
 MOVER_SIGNALS = ("x", "y", "cos", "sin", "speed", "mode", "seen", "reckless")
 
@@ -71,7 +72,7 @@ def row_of(record: np.dtype, field: str) -> int:
 
 
 def count_rows(scenario: Scenario) -> int:
-    return len(EGO) + len(SHAPE) * (1 + len(scenario.members)) + len(MOVER) * len(scenario.mover_names)
+    return EGO_ROWS + SHAPE_ROWS * (1 + len(scenario.members)) + MOVER_ROWS * len(scenario.mover_names)
 
 
 def signal_rows(scenario: Scenario) -> dict[str, int]:
@@ -81,13 +82,13 @@ def signal_rows(scenario: Scenario) -> dict[str, int]:
         rows["battery"] = row_of(EGO, "battery")
     rows |= {name: row_of(EGO, "zero") for name in scenario.constants}
     rows |= {"arena.w": row_of(EGO, "arena_w"), "arena.h": row_of(EGO, "arena_h")}
-    first = len(EGO) + len(SHAPE)
+    first = EGO_ROWS + SHAPE_ROWS
     for member in scenario.members:
         rows |= {f"{member.prefix}.{field}": first + row_of(SHAPE, field) for field in SHAPE_SIGNALS[member.shape.kind]}
-        first += len(SHAPE)
+        first += SHAPE_ROWS
     for prefix in scenario.mover_names:
         rows |= {f"{prefix}.{field}": first + row_of(MOVER, field) for field in MOVER_SIGNALS}
-        first += len(MOVER)
+        first += MOVER_ROWS
     return rows
 
 

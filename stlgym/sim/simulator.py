@@ -108,6 +108,9 @@ class Simulator:
         for field, value in vehicle_rows(vehicle).items():
             self._row(field)[:] = value
 
+    def steps_taken(self, index: int = 0) -> int:
+        return int(self._world(index).view(np.uint32)[row_of(EGO, "step")])
+
     def truth(self, index: int = 0) -> Percept:
         """The true state of one world, as a percept with B = 1 that has no noise and misses nothing."""
         world, rows, names = self._world(index), self.signal_rows, self.scenario.mover_names
@@ -118,7 +121,7 @@ class Simulator:
             if name.partition(".")[0] in shapes or name == "movers.count"
         }
         movers = world[[rows[f"{name}.{axis}"] for name in names for axis in "xy"]].reshape(1, len(names), 2)
-        step = world.view(np.uint32)[[row_of(EGO, "step")]].astype(np.int64)
+        step = np.array([self.steps_taken(index)])
         return Percept(world[None, : len(EGO_STATE)], static, movers, np.ones((1, len(names)), bool), step)
 
     def imagine_ego(self, index: int, actions: np.ndarray) -> np.ndarray:
@@ -144,7 +147,7 @@ class Simulator:
         return self._table()[:, row_of(EGO, field)]  # [blocks, LANES]
 
     def _world(self, index: int) -> np.ndarray:
-        if not 0 <= index < self.num_envs:
+        if not is_whole(index) or not 0 <= index < self.num_envs:
             raise InputError(f"there is no env {index}: they are numbered 0 to {self.num_envs - 1}")
         return self.state[index // LANES, index % LANES :: LANES].copy()  # [rows]
 
@@ -153,12 +156,15 @@ class Simulator:
         return self._scratch
 
     def _check(self, stuck: int) -> None:
-        if stuck == DRAWN:
-            return
+        if stuck != DRAWN:
+            raise self.no_room(stuck)
+
+    def no_room(self, stuck: int) -> ScenarioError:
+        """The error for a layout in which shape (then mover) number `stuck` found no room."""
         scenario = self.scenario
         names = ["start", *(f"shapes.{member.prefix}" for member in scenario.members), *scenario.mover_names]
         if stuck > len(scenario.members):
             fix = "lower its distance from the ego, its berth or its speed, or have fewer obstacles"
         else:
             fix = "lower a count, size, clearance or apart, or widen its x and y or the arena"
-        raise ScenarioError(f"{scenario.source}: the layout cannot be drawn, as {names[stuck]} finds no room: {fix}")
+        return ScenarioError(f"{scenario.source}: the layout cannot be drawn, as {names[stuck]} finds no room: {fix}")

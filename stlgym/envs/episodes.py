@@ -1,0 +1,193 @@
+"""A batch of episodes of a scenario under a spec. Each environment class is a thin face of this."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from stlgym.envs.fused import FINE, NO_ROOM, run_blocks
+from stlgym.envs.options import ResetNeeded, SpecSource, check_flags, episode_spec
+from stlgym.envs.threads import count_shares, run_in_threads
+from stlgym.errors import InputError, ScenarioError, suggest
+from stlgym.sim.loading import SHORTHANDS, load_scenario
+from stlgym.sim.scenario import Scenario
+from stlgym.sim.sensing import OBSERVATION_BOUND
+from stlgym.sim.simulator import Seed, Simulator, aligned_zeros, read_actions
+from stlgym.sim.state import LANES
+from stlgym.sim.vehicles import MANOEUVRES
+from stlgym.stl.spec import Spec
+from stlgym.stl.tracker import HOLD, RESTART, STEP, Tracker
+
+OPTIONS = ("scenario", "reward", "stop_on_violation", "discrete", "render_mode", "autoreset_mode", "threads", "record")
+
+
+def _load_task(source: Any, stl: SpecSource | None, overrides: dict[str, Any]) -> tuple[Scenario, Spec]:
+    if source is None:
+        raise ScenarioError('stlgym/Scenario-v0 needs a file: pass scenario="mine.toml"')
+    scenario = load_scenario(source)
+    for keyword in overrides.keys() - {*Scenario.model_fields, *SHORTHANDS, *scenario.shapes, *OPTIONS}:
+        if fix := suggest(keyword, OPTIONS) or (", did you mean 'steps'?" if keyword == "max_episode_steps" else ""):
+            raise InputError(f"unknown keyword {keyword!r}{fix}")
+    if stl is not None:  # the file's parameters belong to the file's spec
+        scenario = load_scenario(scenario, params=None)
+    scenario = load_scenario(scenario, **overrides)
+    stl = scenario.stl if stl is None else stl
+    if stl is None:
+        raise ScenarioError(f'{scenario.source}: there is no spec: add stl = "mine.stl" at its top, or pass stl=')
+    return scenario, episode_spec(stl, scenario.dt, scenario.params)
+
+
+class Episodes:
+    """`step` and `reset` give observations [B, D]. `outcome` [rows, B] holds the tracker's results for them."""
+
+    def __init__(
+        self,
+        size: int,
+        scenario: str | os.PathLike[str] | Scenario | None,
+        *,
+        stl: SpecSource | None = None,
+        reward: str = "shaped",
+        stop_on_violation: bool = False,
+        discrete: bool = False,
+        record: bool = False,
+        threads: int | None = None,
+        **overrides: Any,
+    ) -> None:
+        check_flags(stop_on_violation=stop_on_violation, discrete=discrete, record=record)
+        if not isinstance(reward, str):
+            raise InputError(f"reward must be a name such as 'shaped', not {reward!r}")
+        self.scenario, self.stl = _load_task(scenario, stl, overrides)
+        self.simulator = simulator = Simulator(self.scenario, size)
+        self.size, self.discrete, self.started = simulator.num_envs, discrete, False
+        self.tracker = tracker = Tracker(
+            self.stl.program(simulator.signal_rows),
+            self.size,
+            self.scenario.steps,
+            dt=self.scenario.dt,
+            reward=reward,
+            stop_on_violation=stop_on_violation,
+            reach=math.hypot(self.scenario.arena.width, self.scenario.arena.height),
+        )
+        tracker.warn_if_incomplete()
+        sensed = simulator.slices["clock"].stop
+        self.slices = simulator.slices | {"obligations": slice(sensed, sensed + len(tracker.feature_names))}
+        self.shape = (self.size, self.slices["obligations"].stop)
+        self.costs = tracker.costs  # rows of `outcome`, like the next
+        self.verdicts = slice(tracker.costs.stop, tracker.costs.stop + len(self.stl.names))
+        self.outcome = np.zeros((self.verdicts.stop, self.size))
+        self.actions = np.zeros((self.size, 2), np.float32)
+        self._traces = np.zeros((self.size * record, self.scenario.steps + 1, len(simulator.signal_rows)), np.float32)
+        self._shares = count_shares(threads, len(simulator.state))
+        guide, scratches = self._make_guide()
+        own = (simulator.settings, simulator.state, guide, tracker.plan, tracker.state, tracker.history)
+        self._arguments = (*own, tracker.control, self._traces, self.actions, scratches, self.outcome)
+
+    def _make_guide(self) -> tuple[np.ndarray, np.ndarray]:
+        """The kernel's guide, and a scratch for each share: the tracker's own, its results, the observation's rows."""
+        tracker, rows = self.tracker, self.simulator.signal_rows
+        results_at = -(-len(tracker.new_scratch()) // 8) * 8  # whole cache lines
+        features_at = results_at + -(-tracker.rows * tracker.width // 8) * 8
+        header = [tracker.width, self.discrete, self.slices["obligations"].start, tracker.obligations.start]
+        header += [tracker.verdicts.start, tracker.rows, results_at, features_at, len(tracker.program.signals)]
+        guide = np.array([*header, *(rows[name] for name in tracker.program.signals), *rows.values()], np.int64)
+        return guide, aligned_zeros(self._shares, 2 * features_at + self.shape[1] * LANES).view(np.float64)
+
+    def observation_space(self) -> spaces.Box:
+        low, high = (np.full(self.shape[1], sign * OBSERVATION_BOUND, np.float32) for sign in (-1, 1))
+        low[self.slices["clock"].start :], high[self.slices["clock"].start :] = 0, 1
+        return spaces.Box(low, high)
+
+    def action_space(self) -> spaces.Space:
+        return spaces.Discrete(len(MANOEUVRES)) if self.discrete else spaces.Box(-1, 1, (2,), np.float32)
+
+    def set_actions(self, actions: Any, batch: tuple[int, ...]) -> None:
+        """Check the actions of the next step, whose leading shape is `batch`."""
+        if not self.discrete:
+            self.actions[:] = read_actions(actions, (*batch, 2))
+            return
+        try:
+            values = np.asarray(actions)
+        except (TypeError, ValueError, RuntimeError):
+            values = np.asarray(None)
+        if (
+            values.dtype.kind not in "iu"
+            or values.shape != batch
+            or values.min() < 0
+            or values.max() >= len(MANOEUVRES)
+        ):
+            wanted = f"an array of {batch[0]} whole numbers" if batch else "a whole number"
+            choices = ", ".join(f"{number} {name}" for number, name in enumerate(MANOEUVRES))
+            raise InputError(f"the action must be {wanted} ({choices}), not {actions!r:.80}")
+        self.actions[:, 0] = values
+
+    def step(self) -> np.ndarray:
+        """Step under `actions`. A lane whose `tracker.control` was set to RESTART begins its next episode instead."""
+        observations = np.empty(self.shape, np.float32)
+        self._run(observations)
+        return observations
+
+    def reset(self, seed: Seed, chosen: np.ndarray | None = None, observations: np.ndarray | None = None) -> np.ndarray:
+        """Begin the next episode in all lanes, or in those `chosen` [B], whose rows of `observations` are replaced."""
+        self.simulator.seed(seed, chosen)
+        control = self.tracker.control[: self.size]
+        control[:] = RESTART if chosen is None else np.where(chosen, RESTART, HOLD)
+        observations = np.empty(self.shape, np.float32) if observations is None else observations
+        self._run(observations)
+        control[:], self.started = STEP, True
+        return observations
+
+    def signals(self, index: int) -> dict[str, np.ndarray]:
+        """Each true signal [T] of one lane's episode so far, in the float64 in which the spec was scored."""
+        if not self.started:
+            raise ResetNeeded("there are no signals yet: call reset() first")
+        if not len(self._traces):
+            raise InputError("a vector env keeps signals only if it is made with record=True")
+        steps = self.simulator.steps_taken(index)
+        return dict(zip(self.simulator.signal_rows, self._traces[index, : steps + 1].T.astype(float, "C"), strict=True))
+
+    def _run(self, observations: np.ndarray) -> None:
+        if self._shares == 1:
+            problem = run_blocks(*self._arguments, observations, 0)
+        else:
+            problem = run_in_threads(self._shares, *self._arguments, observations)
+        if problem != FINE:
+            self.started = False  # the worlds have moved on, and the tracker has not
+            raise self.tracker.nan_error(problem) if problem >= 0 else self.simulator.no_room(NO_ROOM - problem)
+
+
+class EpisodesFace:
+    """What every environment class shows of its episodes."""
+
+    episodes: Episodes
+
+    @property
+    def scenario(self) -> Scenario:
+        return self.episodes.scenario
+
+    @property
+    def stl(self) -> Spec:
+        return self.episodes.stl
+
+    @property
+    def simulator(self) -> Simulator:
+        return self.episodes.simulator
+
+    @property
+    def slices(self) -> dict[str, slice]:
+        """Where each part of an observation lies."""
+        return self.episodes.slices
+
+    @property
+    def obligation_names(self) -> tuple[str, ...]:
+        """What each number of the obligation state is."""
+        return self.episodes.tracker.feature_names
+
+    def signals(self, index: int = 0) -> dict[str, np.ndarray]:
+        """The true signals [T] of the episode so far, with the true modes and which movers were seen."""
+        return self.episodes.signals(index)
+
+    def set_vehicle(self, **values: Any) -> None:
+        """Change the dynamics from now on, and tell no one. With no values, restore the scenario's vehicle."""
+        self.episodes.simulator.set_vehicle(**values)

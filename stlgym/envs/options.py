@@ -1,0 +1,46 @@
+"""Checks of the arguments that the environments and the wrapper share."""
+
+import os
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from stlgym.errors import InputError, SpecError, suggest
+from stlgym.stl.spec import Spec
+
+SpecSource = str | os.PathLike[str] | Spec
+
+
+class ResetNeeded(InputError, gym.error.ResetNeeded):
+    """There is no episode under way."""
+
+
+def episode_spec(stl: SpecSource, dt: float, params: Mapping[str, float] | None) -> Spec:
+    """The spec as an episode scores it, from its text, its file, the name of a shipped file, or a Spec."""
+    if isinstance(stl, Spec):
+        return stl.replace(dt=dt, ends="episode", params=params)
+    if not isinstance(stl, str | os.PathLike):
+        raise SpecError(f"stl must be a spec's text, the path of its file or a Spec, not {stl!r:.80}")
+    if isinstance(stl, str) and ("\n" in stl or not (stl.endswith(".stl") or os.path.isfile(stl))):
+        return Spec(stl, dt, params, "episode")
+    path, shipped = Path(stl).expanduser(), Path(str(files("stlgym_specs"))) / stl
+    return Spec.load(shipped if os.path.isfile(shipped) and not path.exists() else path, dt, params, "episode")
+
+
+def check_flags(**flags: Any) -> None:
+    for name, value in flags.items():
+        if not isinstance(value, bool | np.bool_):
+            raise InputError(f"{name} must be True or False, not {value!r}")
+
+
+def check_reset_options(options: Any, known: tuple[str, ...] = ()) -> None:
+    if options is not None and not isinstance(options, Mapping):
+        raise InputError(f"options must be a dict or None, not {options!r:.80}")
+    for name in options or ():
+        if name not in known:
+            fix = suggest(str(name), known) or ": a scenario's values are keywords of gym.make"
+            raise InputError(f"reset has no option {name!r}{fix}")
