@@ -34,7 +34,7 @@ def formulas(
     draw, depth=3, future=True, past=True, unbounded=True, constants=True, equality=True,
     operators=None, signals=SIGNALS, max_bound=4,
 ):  # fmt: skip
-    """Formulas up to `depth` operators deep. `operators` lists the only ones to use, whatever `future` and `past` say."""
+    """Formulas up to `depth` operators deep. `operators` lists the only ones to use, despite `future` and `past`."""
     operators = tuple(operators or CONNECTIVES + FUTURE * 2 * future + PAST * past)
     comparisons = ("<", "<=", ">", ">=") * 2 + ("==", "!=") * equality
 

@@ -241,6 +241,7 @@ class Expressions(Transformer_NonRecursive):
             raise Mistake("a window cannot start at inf; write [0, inf]", lo.at)
         if lo.in_steps == hi.in_steps and lo.value > hi.value and not math.isclose(lo.value, hi.value):
             raise Mistake("this window starts after it ends; put the smaller bound first", lo.at)
+        self.meaning.bounds += [lo, hi]
         return lo, hi
 
     def timed(self, value: Value, unit: str | None) -> Bound:

@@ -76,4 +76,5 @@ class Meaning:
     params: dict[str, float] = field(default_factory=dict)
     # The span of each `require name:`, or the empty span before each formula that has no name.
     heads: list[tuple[str, int, int]] = field(default_factory=list)
+    bounds: list[Bound] = field(default_factory=list)  # every one that is written
     ignored: list[int] = field(default_factory=list)  # offsets of formulas that are neither named nor last

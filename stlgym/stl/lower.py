@@ -3,6 +3,7 @@
 import math
 from collections.abc import Generator
 from enum import Enum
+from fractions import Fraction
 from functools import reduce
 from typing import NamedTuple
 
@@ -21,10 +22,6 @@ _PAIRS = [
     (Logic.SINCE, Logic.TRIGGER),
 ]
 DUAL = dict(_PAIRS) | {b: a for a, b in _PAIRS}
-
-
-class PartStep(Mistake):
-    """A bound that is no whole number of steps."""
 
 
 class Doubt(Enum):
@@ -68,11 +65,18 @@ def in_steps(bound: Bound, dt: float) -> int:
     below, above = math.floor(steps), math.ceil(steps)
     if bound.in_steps:
         raise Mistake(f"{steps:.10g} is not a whole number of steps; write {below} or {above}", bound.at)
-    raise PartStep(
+    raise Mistake(
         f"{bound.value:.10g} is {steps:.10g} steps of dt = {dt:.10g}, not a whole number; "
         f"write {below * dt:.10g} or {above * dt:.10g}, or give the right dt",
         bound.at,
     )
+
+
+def coarsest_step(bounds: list[Bound]) -> float:
+    """The largest dt at which every bound is a whole number of steps; 1 if none is a time."""
+    times = [Fraction(b.value).limit_denominator(10**9) for b in bounds if not b.in_steps and math.isfinite(b.value)]
+    step = Fraction(math.gcd(*(time.numerator for time in times)), math.lcm(*(time.denominator for time in times)))
+    return float(step) or 1.0
 
 
 class _Builder:
@@ -133,7 +137,7 @@ class _Builder:
     def windowed(self, op: Logic, operands: list[int], formula: Formula, doubt: Doubt) -> int:
         lo, hi = (in_steps(bound, self.dt) for bound in formula.window)
         if lo > hi:
-            raise PartStep(
+            raise Mistake(
                 f"at dt = {self.dt:g} this window starts after it ends; swap its bounds", formula.window[0].at
             )
         node = self.add(op, *operands, lo=lo, hi=hi)

@@ -1,5 +1,7 @@
 """A spec's text, and errors that point into it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from stlgym.errors import SpecError
@@ -25,6 +27,19 @@ def shorten(text: str, limit: int = 80) -> str:
 class Source:
     text: str
     file: str | None = None
+
+    @classmethod
+    def of(cls, text: str, file: str | None = None) -> "Source":
+        """Text as an editor may have saved it."""
+        return cls(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), file)
+
+    @contextmanager
+    def pointing(self) -> Iterator[None]:
+        """Turns a `Mistake` into its error."""
+        try:
+            yield
+        except Mistake as mistake:
+            raise self.error(mistake) from None
 
     def line(self, at: int) -> int:
         return self.text.count("\n", 0, at) + 1

@@ -6,14 +6,15 @@ import warnings
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from stlgym.errors import SpecError, suggest
 from stlgym.stl import offline
 from stlgym.stl.arithmetic import bind
-from stlgym.stl.lower import lower
+from stlgym.stl.lower import coarsest_step, lower
 from stlgym.stl.meaning import text_of, understand
 from stlgym.stl.program import Program
+from stlgym.stl.remarks import first_sample_only, horizons
 from stlgym.stl.source import Mistake, Source
 from stlgym.stl.syntax import MAX_TEXT
 
@@ -23,6 +24,11 @@ if TYPE_CHECKING:
 
 ENDS = ("cut", "episode")
 KEPT_BINDINGS = 64  # sets of signal names whose programs a spec remembers
+
+
+class _Bound(NamedTuple):
+    program: Program
+    members: dict[int, dict[str, int]]  # as in Binding
 
 
 class Spec:
@@ -45,15 +51,13 @@ class Spec:
         file: str | None = None,
     ) -> None:
         _check_options(text, dt, ends)
-        self._source = Source(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), file)
+        self._source = Source.of(text, file)
         self._dt, self._ends, self._overrides = float(dt), ends, _checked_params(params)
-        try:
+        with self._source.pointing():
             self._meaning = understand(self._source, self._overrides)
             self._logic = lower(self._meaning, self._dt, ends)
-        except Mistake as mistake:
-            raise self._source.error(mistake) from None
-        self._unbound = self._bind(None)
-        self._programs: dict[tuple[str, ...], Program] = {}
+        self._unbound = self._bind(None).program
+        self._bindings: dict[tuple[str, ...], _Bound] = {}
         self._parts: dict[str, Spec] = {}
         # With no shape to look up, one program serves all signals, and a call need not read their names.
         self._fixed = None if any(expr.op == "named" for expr in self._meaning.exprs) else self._unbound
@@ -90,6 +94,18 @@ class Spec:
         """The requirements."""
         return self._unbound.names
 
+    @property
+    def horizons(self) -> dict[str, float]:
+        """How far ahead in time each requirement's bounded windows look."""
+        ahead = horizons(self._logic.nodes)
+        return {name: ahead[root] * self._dt for name, root in zip(self.names, self._logic.requirements, strict=True)}
+
+    @property
+    def remarks(self) -> dict[str, tuple[str, ...]]:
+        """For each requirement, what looks unintended in its text. `explain` adds what depends on the trace."""
+        roots = zip(self.names, self._logic.requirements, strict=True)
+        return {name: tuple(first_sample_only(self._logic, self._unbound.labels, root)) for name, root in roots}
+
     def robustness(self, signals: Any, tau: float | None = None, lengths: Any = None) -> Any:
         """[...]: the robustness at time 0. `tau` makes it smooth; `lengths` [...] counts each trace's real samples."""
         try:
@@ -115,9 +131,7 @@ class Spec:
         """Why each requirement holds or fails on one trace, whose first sample is at time `start`."""
         from stlgym.stl.explain import explain
 
-        names = offline.signal_names(signals)
-        program = self.program(names)
-        members = bind(self._meaning, self._logic.comparisons, names).members
+        program, members = self._bound(offline.signal_names(signals))
         return explain(program, self._logic, members, signals, self._dt, start)
 
     def monitor(self, batch: int | None = None, steps: int | None = None) -> "Monitor":
@@ -128,16 +142,7 @@ class Spec:
 
     def program(self, names: Iterable[str] | None = None) -> Program:
         """The core program for signals with these names. With none, undeclared shapes are taken as points."""
-        if names is None:
-            return self._unbound
-        key = tuple(names)
-        program = self._programs.get(key)
-        if program is None:
-            program = self._bind(key)  # also when it is fixed, to find unknown signals
-            if len(self._programs) >= KEPT_BINDINGS:
-                self._programs.clear()
-            program = self._programs[key] = self._fixed or program
-        return program
+        return self._unbound if names is None else self._bound(tuple(names)).program
 
     def replace(
         self, *, dt: float | None = None, ends: str | None = None, params: Mapping[str, float] | None = None
@@ -184,16 +189,24 @@ class Spec:
         return self.text, self._dt, self._ends, frozenset(self._overrides.items())
 
     def _program_for(self, signals: Any) -> Program:
-        return self.program(offline.signal_names(signals))
+        return self._bound(offline.signal_names(signals)).program
 
-    def _bind(self, names: tuple[str, ...] | None) -> Program:
+    def _bound(self, names: tuple[str, ...]) -> _Bound:
+        bound = self._bindings.get(names)
+        if bound is None:
+            program, members = self._bind(names)  # also when the program is fixed, to find unknown signals
+            if len(self._bindings) >= KEPT_BINDINGS:
+                self._bindings.clear()
+            bound = self._bindings[names] = _Bound(self._fixed or program, members)
+        return bound
+
+    def _bind(self, names: tuple[str, ...] | None) -> _Bound:
         logic = self._logic
-        try:
-            signals, terms, predicates, _ = bind(self._meaning, logic.comparisons, names)
-        except Mistake as mistake:
-            raise self._source.error(mistake) from None
+        with self._source.pointing():
+            signals, terms, predicates, members = bind(self._meaning, logic.comparisons, names)
         labels, requirements = tuple(logic.comparisons.values()), tuple(self._meaning.requirements)
-        return Program(signals, terms, predicates, labels, logic.nodes, requirements, logic.requirements, logic.root)
+        program = Program(signals, terms, predicates, labels, logic.nodes, requirements, logic.requirements, logic.root)
+        return _Bound(program, members)
 
     def _raise_in_place(self, error: SpecError, signals: Any) -> NoReturn:
         """An engine knows no text, so if the cause is an unknown signal, raise the error that points at it."""
@@ -204,6 +217,14 @@ class Spec:
 
 class UnknownFormula(SpecError, KeyError):
     __str__ = SpecError.__str__  # KeyError's would quote the message
+
+
+def load_untimed(path: str | os.PathLike[str], params: Mapping[str, float]) -> Spec:
+    """A spec whose dt is not known yet, at the coarsest one that fits its windows."""
+    source = Source.of(read_spec(path), os.fspath(path))
+    with source.pointing():
+        bounds = understand(source, _checked_params(params)).bounds
+    return Spec(source.text, coarsest_step(bounds), params, file=source.file)
 
 
 def read_spec(path: str | os.PathLike[str]) -> str:

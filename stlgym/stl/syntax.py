@@ -1,6 +1,6 @@
 """Text to syntax tree, with a message for each way in which that fails."""
 
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 
 from lark import Lark, Token, Tree, UnexpectedToken
@@ -24,6 +24,7 @@ def _parser() -> Lark:
     return Lark(grammar, parser="lalr", lexer="basic", postlex=Roles(), propagate_positions=True)
 
 
+@lru_cache(maxsize=8)  # a spec is often read again with other options
 def parse(text: str) -> Tree:
     if len(text) > MAX_TEXT:
         raise Mistake(f"a spec may have at most {MAX_TEXT:,} characters; split it into several", MAX_TEXT)

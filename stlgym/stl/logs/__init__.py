@@ -1,0 +1,1 @@
+"""Recorded logs: CSV, TSV and NPZ files, read into evenly sampled episodes."""

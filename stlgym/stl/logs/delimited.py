@@ -1,0 +1,204 @@
+"""CSV and TSV files as people save them."""
+
+import csv
+import re
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import numpy as np
+import pandas as pd
+
+from stlgym.errors import InputError
+from stlgym.stl.logs.table import split_unit
+from stlgym.stl.source import shorten
+
+HEAD_ROWS = 200  # the header lies within these, and they decide the delimiter and the decimal mark
+MAX_COLUMNS = 100_000
+DELIMITERS = (",", "\t", ";", "|", " ")
+TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "on": "1", "off": "0"}
+_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,]+([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+class _Layout(NamedTuple):
+    delimiter: str
+    header: int  # index of its row
+    titles: list[str]
+    sample: list[list[str]]  # the first rows below it
+
+
+class Delimited:
+    """`expected` holds names that the header probably has. They tell it from the title rows above it."""
+
+    def __init__(self, path: Path, expected: Collection[str], decimal: str | None) -> None:
+        self.path, self.decimal = path, decimal
+        with self.opened() as file:
+            head = list(islice(file, HEAD_ROWS))
+        if any("\0" in line for line in head):
+            raise self.not_text()
+        layout = _find_header(head, expected)
+        if layout is None:
+            raise InputError(f"{path} has no header; its first row must name the columns, as in time,speed")
+        if len(layout.titles) > MAX_COLUMNS:
+            raise InputError(f"{path} has more than {MAX_COLUMNS:,} columns; put each sample in a row of its own")
+        self.layout, self.names = layout, [title for title in layout.titles if title]
+        self.frame = pd.DataFrame()
+
+    @contextmanager
+    def opened(self) -> Iterator[TextIO]:
+        try:
+            with self.path.open(encoding="utf-8-sig") as file:
+                yield file
+        except UnicodeDecodeError:
+            raise self.not_text() from None
+
+    def not_text(self) -> InputError:
+        return InputError(f"{self.path} is not UTF-8 text; save it as 'CSV UTF-8', or as an .npz file")
+
+    def load(self, used: Sequence[str]) -> None:
+        self.decimal = self.decimal or self.guess_decimal(used)
+        frame, width = self.read(), len(self.layout.titles)
+        skipped = np.ones(len(frame), bool)
+        for column in frame.columns:  # a row is blank if every cell is; most rows drop out at the first
+            cells = frame[column][skipped]
+            skipped[skipped] = cells.isna() if _is_numeric(cells) else _stripped(cells) == ""
+        if not _is_numeric(frame[0]):
+            skipped |= _stripped(frame[0]).str.startswith("#").to_numpy()
+        self.frame = frame[~skipped] if skipped.any() else frame
+        extra = self.frame[width].dropna()
+        if len(extra := extra[_stripped(extra) != ""]):
+            raise self.too_wide(int(extra.index[0]) + self.layout.header + 2)
+        if not len(self.frame):
+            raise InputError(f"{self.path} has no rows below its header")
+
+    def read(self) -> pd.DataFrame:
+        """Every row below the header, with one spare column that catches rows with too many cells."""
+        delimiter, header, titles, _ = self.layout
+        with self.opened() as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.ParserWarning)  # about cells past the spare column
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # `numbers` converts mixed columns
+            next(islice(_rows(file, delimiter), header, None))
+            try:
+                return pd.read_csv(
+                    file,
+                    sep=r"\s+" if delimiter == " " else delimiter,
+                    header=None,
+                    names=range(len(titles) + 1),
+                    index_col=False,
+                    decimal=self.decimal,
+                    skipinitialspace=True,
+                    skip_blank_lines=False,  # so that the index counts rows as the user does
+                    keep_default_na=False,
+                    na_values=[""],
+                    float_precision="round_trip",  # the last bit can decide a verdict
+                )
+            except pd.errors.ParserError as error:
+                if wide := re.search(r"in line (\d+), saw", str(error)):
+                    raise self.too_wide(int(wide[1]) + header + 1) from None
+                raise InputError(f"{self.path} is not a table; look for an unclosed quote ({error})") from None
+
+    def too_wide(self, row: int) -> InputError:
+        hint = "; with decimal commas, separate the columns by semicolons" * (self.layout.delimiter == ",")
+        header = f"the header in row {self.layout.header + 1}, which has {len(self.layout.titles)}"
+        return InputError(f"{self.path}, row {row}: more cells than {header}{hint}")
+
+    def guess_decimal(self, used: Sequence[str]) -> str:
+        columns = [self.layout.titles.index(name) for name in used]
+        cells = [row[column] for row in self.layout.sample for column in columns if column < len(row)]
+        commas, points = ([cell for cell in cells if mark in cell and _NUMBER.fullmatch(cell)] for mark in ",.")
+        if not commas:
+            return "," if self.layout.delimiter == ";" and not points else "."
+        if not all(map(_THOUSANDS.fullmatch, commas)) or (self.layout.delimiter == ";" and not points):
+            return ","
+        if points:
+            return "."
+        raise InputError(
+            f"{self.path}: the comma in {commas[0]!r} may mark decimals or thousands; "
+            "pass --decimal , or save the log without thousands separators"
+        )
+
+    def column(self, name: str) -> pd.Series:
+        if self.names.count(name) > 1:
+            raise InputError(f"{self.path} has several columns called {name!r}; rename all but one")
+        return self.frame[self.layout.titles.index(name)]
+
+    def numbers(self, name: str) -> np.ndarray:
+        cells = self.column(name)
+        values = cells.to_numpy(np.float64) if _is_numeric(cells) else self.convert(cells)
+        if np.isnan(values).any():
+            row = int(np.isnan(values).argmax())
+            raise InputError(f"{self.place(row)}: {self.complaint(name, _stripped(cells.iloc[[row]]).iloc[0])}")
+        return values
+
+    def convert(self, cells: pd.Series) -> np.ndarray:
+        """Cells that the parser left as text, with NaN for those that are no number. Each text is read once."""
+        codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+        return np.array([self.number(cell) for cell in distinct.tolist()], np.float64)[codes]
+
+    def number(self, cell: object) -> float:
+        if not isinstance(cell, str):
+            return float(cell)  # type: ignore[arg-type]
+        text = cell.strip().lower().replace("\N{MINUS SIGN}", "-")
+        if self.other_mark not in text and "_" not in text:
+            with suppress(ValueError):
+                return float(TRUTHS.get(text, text).replace(",", "."))
+        return np.nan
+
+    @property
+    def other_mark(self) -> str:
+        return "." if self.decimal == "," else ","
+
+    def complaint(self, name: str, cell: str) -> str:
+        if not cell:
+            return f"the column {name!r} has no value; fill it in, or remove the row"
+        found = f"the column {name!r} holds {shorten(cell)!r}"
+        if self.other_mark in cell and _NUMBER.fullmatch(cell):
+            return (
+                f"{found}, but the decimal mark was taken to be {self.decimal!r}; "
+                "use one mark and no thousands separators, or name the mark with --decimal"
+            )
+        return f"{found}, which is not a number or true/false; correct it, or remove the row"
+
+    def cells(self, name: str) -> np.ndarray:
+        cells = self.column(name)
+        return cells.to_numpy() if _is_numeric(cells) else _stripped(cells).to_numpy(object)
+
+    def place(self, row: int) -> str:
+        return f"{self.path}, row {self.frame.index[row] + self.layout.header + 2}"
+
+
+def _is_numeric(cells: pd.Series) -> bool:
+    return cells.dtype.kind in "fiub"
+
+
+def _stripped(cells: pd.Series) -> pd.Series:
+    return cells.astype("string").fillna("").str.strip().astype(str)
+
+
+def _rows(lines: Iterator[str] | list[str], delimiter: str) -> Iterator[list[str]]:
+    for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+        yield [cell.strip() for cell in row if cell or delimiter != " "]
+
+
+def _find_header(head: list[str], expected: Collection[str]) -> _Layout | None:
+    """The row and delimiter that give most expected names; failing that, most words."""
+    best, layout = (0, 0), None
+    for delimiter in DELIMITERS:
+        if delimiter == " " and best[0]:
+            break  # any title splits into words at its spaces, so they are the last resort
+        rows: list[list[str]] = []
+        with suppress(csv.Error):
+            rows.extend(_rows(head, delimiter))
+        for index, row in enumerate(rows):
+            titles = [row[0].lstrip("#").strip(), *row[1:]] if row else []  # numpy.savetxt writes "# time,x"
+            titles = titles[1:] if delimiter == " " and row[:1] == ["#"] else titles
+            words = [split_unit(title)[0].lower() for title in titles if title and not _NUMBER.fullmatch(title)]
+            matches = len({word for word in words if word in expected or word.partition(".")[0] in expected})
+            score = (matches, len(words) if matches or delimiter != " " else 0)
+            if score > best:
+                best, layout = score, _Layout(delimiter, index, titles, rows[index + 1 :])
+    return layout
