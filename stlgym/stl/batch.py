@@ -1,13 +1,16 @@
 """A user's signals, checked and brought to one shape. Nothing here imports torch."""
 
 import math
+import struct
 import sys
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stlgym.errors import SpecError, suggest
 
+_FLOAT64 = np.dtype(np.float64)
 _FORM = "pass a dict such as {'x': [0.0, 1.5]}, or a DataFrame"
 
 
@@ -16,6 +19,7 @@ class Batch(NamedTuple):
     shape: tuple[int, ...]
     steps: int
     tensors: list[Any]  # the tensors that decide the result's device and dtype; empty for a NumPy result
+    narrow: bool  # a NumPy result is float32, as no signal has a wider float
 
 
 def signal_names(signals: Any) -> tuple[str, ...]:
@@ -33,16 +37,28 @@ def is_tensor(value: Any) -> bool:
 
 def gather(names: tuple[str, ...], signals: Any) -> Batch:
     """The signals `names`. A single number stands for a signal that never changes."""
-    given = names if isinstance(signals, dict) and names and all(n in signals for n in names) else signal_names(signals)
-    if given is not names:
-        _check_present(names, given, signals)
-    columns = {name: _column(name, signals[name]) for name in names}
-    shaping = columns
-    if not any(column.ndim for column in columns.values()):  # only an unused signal can tell the trace's length
-        shaping = columns | _first_series(signals)
-    shape, steps = _common_shape({name: tuple(column.shape) for name, column in shaping.items() if column.ndim})
+    if type(signals) is not dict or not all(map(signals.__contains__, names)):
+        _check_present(names, signal_names(signals), signals)
+    columns = [_column(name, signals[name]) for name in names]
+    if _alike(columns):
+        shape = columns[0].shape
+        return Batch(columns, shape[:-1], shape[-1], [], False)
+    shaping = dict(zip(names, columns, strict=True))
+    if not any(column.ndim for column in columns):  # only unused signals can tell the trace's length
+        shaping = _all_series(signals)
+    series = {name: column for name, column in shaping.items() if column.ndim}
+    shape, steps = _common_shape({name: tuple(column.shape) for name, column in series.items()})
     tensors = [column for column in shaping.values() if not isinstance(column, np.ndarray)]
-    return Batch(list(columns.values()), shape, steps, tensors)
+    widths = [] if tensors else [column.itemsize for column in series.values() if column.dtype.kind == "f"]
+    return Batch(columns, shape, steps, tensors, bool(widths) and max(widths) <= 4)
+
+
+def _alike(columns: list[Any]) -> bool:
+    """The commonest input, which needs no more checks: float64 arrays of one shape."""
+    for column in columns:
+        if type(column) is not np.ndarray or column.dtype is not _FLOAT64 or column.shape != columns[0].shape:
+            return False
+    return bool(columns) and columns[0].ndim > 0 and columns[0].size > 0
 
 
 def _check_present(names: tuple[str, ...], given: tuple[str, ...], signals: Any) -> None:
@@ -55,23 +71,28 @@ def _check_present(names: tuple[str, ...], given: tuple[str, ...], signals: Any)
             raise SpecError(f"the {type(signals).__name__} has several columns named {name!r}: rename all but one")
 
 
-def _first_series(signals: Any) -> dict[str, Any]:
-    for name in signal_names(signals):
-        value = signals[name] if is_tensor(signals[name]) else np.asarray(signals[name])
-        if value.ndim:
-            return {name: value}
-    raise SpecError(f"no signal has a time axis: {_FORM}")
+def _all_series(signals: Any) -> dict[str, Any]:
+    given = {name: signals[name] for name in signal_names(signals)}
+    series = {name: value if is_tensor(value) else np.asarray(value) for name, value in given.items()}
+    if not any(value.ndim for value in series.values()):
+        raise SpecError(f"no signal has a time axis: {_FORM}")
+    return series
 
 
 def _column(name: str, value: Any) -> Any:
     if type(value) is np.ndarray and value.dtype.kind in "fiub":
         return value
+    if type(value) is list and value and type(value[0]) is float:
+        with suppress(
+            struct.error
+        ):  # three times as fast as np.asarray, which takes over if this is no list of numbers
+            return np.frombuffer(struct.pack(f"{len(value)}d", *value))
     if is_tensor(value):
         if value.is_complex():
             raise SpecError(f"signal {name!r} is complex: pass its real part or its magnitude")
         return value
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(np.float64).filled(np.nan)
+        value = np.ma.filled(value.astype(np.float64), np.nan)
     elif hasattr(value, "to_numpy") and hasattr(value, "hasnans") and value.hasnans:  # pandas.NA is no number
         value = value.to_numpy(dtype=object, na_value=np.nan)
     try:
@@ -89,11 +110,14 @@ def _column(name: str, value: Any) -> Any:
 
 
 def _common_shape(shapes: dict[str, tuple[int, ...]]) -> tuple[tuple[int, ...], int]:
+    """Time broadcasts only between batches: next to one trace, a length of 1 is a mistake or a column vector."""
     first, common = next(iter(shapes.items()))
     for name, shape in shapes.items():
+        if shape[-1] == 0:
+            raise SpecError(f"signal {name!r} is empty: a trace needs at least one step")
         if shape == common:
             continue
-        if shape[-1] != common[-1]:
+        if shape[-1] != common[-1] and (min(len(shape), len(common)) == 1 or min(shape[-1], common[-1]) > 1):
             raise SpecError(
                 f"signal {name!r} has {shape[-1]} steps but {first!r} has {common[-1]}: "
                 "time is the last axis, and every signal needs the same length"
@@ -102,9 +126,8 @@ def _common_shape(shapes: dict[str, tuple[int, ...]]) -> tuple[tuple[int, ...], 
         pairs = list(zip((1,) * (rank - len(shape)) + shape, (1,) * (rank - len(common)) + common, strict=True))
         if any(a != b and a != 1 and b != 1 for a, b in pairs):
             raise SpecError(f"signal {name!r} has shape {shape}, which does not broadcast with the others' {common}")
+        first = name if shape[-1] > common[-1] else first
         common = tuple([b if a == 1 else a for a, b in pairs])
-    if common[-1] == 0:
-        raise SpecError(f"signal {first!r} is empty: a trace needs at least one step")
     return common[:-1], common[-1]
 
 

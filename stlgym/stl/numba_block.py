@@ -7,6 +7,7 @@ that a pass over time vectorises across the lanes. Rows lie in one flat array an
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64
 
 from stlgym.jit import kernel
 
@@ -14,6 +15,7 @@ inner = kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)  # ca
 index = np.uint64  # an unsigned index needs no check for wrapping, so its loop vectorises
 
 BLOCK_BYTES = 1 << 19  # a block's rows should stay in the L2 cache
+SLACK = 8
 FEWEST_LANES = 8  # narrower blocks are slower than one trace at a time
 
 
@@ -34,7 +36,7 @@ class Step(NamedTuple):
     right: int
     lo: int
     hi: int
-    count: int  # steps to compute
+    times: int  # steps to compute
     reach: int  # steps of the operands that they depend on
     sign: int
     direction: int
@@ -49,10 +51,9 @@ def choose_lanes(traces: int, column_bytes: int, vector: int) -> int:
 
 
 @kernel(no_cpython_wrapper=True, no_cfunc_wrapper=True)
-def allocate(size: int, like: np.ndarray) -> np.ndarray:
-    """Scratch memory that starts on a cache line."""
-    memory = np.empty(size + 16, like.dtype)
-    return memory[(-np.int64(memory.ctypes.data) & 63) // like.itemsize :]
+def aligned(memory: np.ndarray) -> np.ndarray:
+    """The part of `memory` from its first cache line on, which is at most SLACK float64 values shorter."""
+    return memory[(-np.int64(memory.ctypes.data) & 63) // memory.itemsize :]
 
 
 @inner
@@ -86,15 +87,6 @@ def pad(rows: np.ndarray, at: int, count: int, value: float, lengths: np.ndarray
 
 
 @inner
-def _place(array: np.ndarray, item: int, by_time: bool, block: Block) -> tuple[int, int, int]:
-    """Where a block starts in [T, items, B] (`by_time`) or [items, B, T], and the strides of steps and of lanes."""
-    _, middle, last = array.shape
-    if by_time:
-        return item * last + block.first, middle * last, 1
-    return (item * middle + block.first) * last, 1, last
-
-
-@inner
 def _copy_lines(target: np.ndarray, to: tuple, source: np.ndarray, at: tuple, lines: int, size: int) -> None:
     """Copy a table between flat arrays. `to` and `at` hold its start, the stride of lines and the stride in a line."""
     for line in range(lines):
@@ -107,15 +99,27 @@ def _copy_lines(target: np.ndarray, to: tuple, source: np.ndarray, at: tuple, li
                 target[out + i * index(to[2])] = source[start + i * index(at[2])]
 
 
-@kernel(no_cpython_wrapper=True, no_cfunc_wrapper=True)
-def transfer(rows: np.ndarray, at: int, array: np.ndarray, item: int, count: int, mode: tuple, block: Block) -> None:
-    """Copy `count` steps between a row and an item of `array`. `mode` is (by_time, into the array)."""
-    by_time, outward = mode
-    flat = array.reshape(array.size)
-    near, far, lines, size = (at, block.lanes, np.int64(1)), _place(array, item, by_time, block), count, block.lanes
-    if block.lanes == 1 or (outward and not by_time and count > FEWEST_LANES):  # writes should be consecutive
-        near, far, lines, size = (at, np.int64(1), block.lanes), (far[0], far[2], far[1]), size, lines
-    if outward:
-        _copy_lines(flat, far, rows, near, lines, size)
+@inner
+def by_trace(array: np.ndarray, item: int, block: Block) -> tuple[int, int, int]:
+    """Where a block starts in [items, B, T], and the strides of its steps and of its lanes."""
+    return (item * array.shape[1] + block.first) * array.shape[2], 1, array.shape[2]
+
+
+@inner
+def load(rows: np.ndarray, at: int, flat: np.ndarray, place: tuple, times: int, lanes: int) -> None:
+    """Copy into a row from the `place` in `flat` that `by_trace` describes."""
+    one = int64(1)
+    if lanes == 1:
+        _copy_lines(rows, (at, one, one), flat, (place[0], one, place[1]), one, times)
     else:
-        _copy_lines(rows, near, flat, far, lines, size)
+        _copy_lines(rows, (at, lanes, one), flat, place, times, lanes)
+
+
+@inner
+def store(rows: np.ndarray, at: int, flat: np.ndarray, place: tuple, times: int, lanes: int) -> None:
+    """The reverse of `load`. Where it can, it writes consecutive values."""
+    one = int64(1)
+    if lanes == 1 or (place[1] == 1 and times > FEWEST_LANES):
+        _copy_lines(flat, (place[0], place[2], place[1]), rows, (at, one, lanes), lanes, times)
+    else:
+        _copy_lines(flat, place, rows, (at, lanes, one), times, lanes)

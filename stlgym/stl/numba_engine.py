@@ -1,57 +1,65 @@
-"""The CPU engine on NumPy arrays: signals [S, B, T] give predicate values [P, B, T], and those give nodes."""
+"""The CPU engine on NumPy arrays: signals [S, B, T] give predicate values [P, B, T], and those give nodes.
+
+Signals, predicate values and gradients are borrowed from the workspace. Results are the caller's to keep.
+"""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
 from stlgym.errors import SpecError
 from stlgym.stl.numba_exact import run_exact
-from stlgym.stl.numba_smooth import run_smooth, run_smooth_backward
-from stlgym.stl.numba_terms import run_backward, run_forward
+from stlgym.stl.numba_smooth import run_smooth
+from stlgym.stl.numba_terms import run_backward, run_forward, to_signs
 from stlgym.stl.program import Arith, Program
-from stlgym.stl.schedule import schedule
+from stlgym.stl.schedule import horizon, schedule
 from stlgym.stl.terms import TermCode, encode_terms
+from stlgym.stl.workspace import borrow, run_with_rows
 
+PIECE = 1 << 15  # steps
+_NO_GRADIENT = np.empty((0, 0, 0))
 FULL = np.empty(0, np.int64)  # the lengths of a batch with no short trace
 
 
 def stack(columns: list[np.ndarray], shape: tuple[int, ...], steps: int) -> np.ndarray:
     """float64 [S, B, T], from columns that broadcast to [*shape, steps]."""
-    signals = np.empty((len(columns), *shape, steps))
+    signals = borrow("signals", (len(columns), math.prod(shape), steps))
+    rows = signals.reshape(len(columns), *shape, steps) if len(shape) > 1 else signals
     for row, column in enumerate(columns):
-        signals[row] = column
-    return signals.reshape(len(columns), math.prod(shape), steps)
+        rows[row] = column
+    return signals
+
+
+def _encode(program: Program, terms: Sequence[int], keep_all: bool = False) -> TermCode:
+    code = encode_terms(program.terms, terms, len(program.signals), keep_all)
+    return code._replace(code=code.code.ravel())
 
 
 @lru_cache(maxsize=512)
-def _predicate_code(program: Program, keep_all: bool = False) -> TermCode:
-    terms = [predicate.term for predicate in program.predicates]
-    return encode_terms(program.terms, terms, len(program.signals), keep_all)
+def predicate_code(program: Program, keep_all: bool = False) -> TermCode:
+    return _encode(program, [predicate.term for predicate in program.predicates], keep_all)
 
 
 def _flat(array: np.ndarray) -> np.ndarray:
     return array.reshape(len(array), array.shape[1] * array.shape[2])
 
 
-def _run_terms(code: TermCode, signals: np.ndarray) -> tuple[np.ndarray, bool]:
-    values = np.empty((len(code.outputs), *signals.shape[1:]))
-    return values, run_forward(
-        code.code.ravel(), code.constants, code.outputs, code.rows, _flat(signals), _flat(values)
-    )
-
-
 def term_values(program: Program, signals: np.ndarray) -> np.ndarray:
     """Every term, [terms, B, T]."""
-    return _run_terms(encode_terms(program.terms, range(len(program.terms)), len(program.signals)), signals)[0]
+    result = np.empty((len(program.terms), *signals.shape[1:]))
+    run_forward(*_encode(program, range(len(program.terms))), signals, result)
+    return result
 
 
 def predicate_values(
-    program: Program, signals: np.ndarray, shape: tuple[int, ...], lengths: np.ndarray | None
+    program: Program, signals: np.ndarray, shape: tuple[int, ...], lengths: np.ndarray | None, boolean: bool = False
 ) -> np.ndarray:
-    """Each predicate's robustness, [P, B, T]. It is NaN only past a trace's end."""
-    values, has_nan = _run_terms(_predicate_code(program), signals)
-    if has_nan:
+    """Each predicate's robustness, or with `boolean` its verdict as +-1: [P, B, T], NaN only past a trace's end."""
+    _, traces, steps = signals.shape
+    values = borrow("predicates", (len(program.predicates), traces, steps))
+    if run_forward(*predicate_code(program), signals, values):
         if found := _first_nan(signals, shape, lengths):
             raise SpecError(
                 f"signal {program.signals[found[0]]!r} is NaN at {found[1]}: fill the gap, "
@@ -62,6 +70,8 @@ def predicate_values(
                 f"predicate '{program.labels[found[0]]}' is NaN at {found[1]}: its arithmetic is undefined there, "
                 "as in 0 / 0, inf - inf or the root of a negative number"
             )
+    if boolean:
+        to_signs(_flat(values), np.array([predicate.strict for predicate in program.predicates], np.bool_))
     return values
 
 
@@ -78,19 +88,14 @@ def _first_nan(values: np.ndarray, shape: tuple[int, ...], lengths: np.ndarray |
     return int(item), f"time step {time}" + (f" of trace [{position}]" if shape else "")
 
 
-def to_verdicts(program: Program, values: np.ndarray) -> None:
-    """Replace each predicate's robustness with +1 where it holds and -1 where it does not."""
-    for row, predicate in zip(values, program.predicates, strict=True):
-        np.multiply(row > 0 if predicate.strict else row >= 0, 2.0, out=row)
-    values -= 1.0
-
-
 def exact(
     program: Program, values: np.ndarray, outputs: tuple[int, ...], lengths: np.ndarray | None, times: int | None
 ) -> np.ndarray:
     """The first `times` steps (None: all) of the nodes `outputs`, [outputs, B, times]."""
     result = np.empty((len(outputs), values.shape[1], times or values.shape[2]))
-    run_exact(*schedule(program, outputs, times), values, FULL if lengths is None else lengths, result, False)
+    run_with_rows(
+        run_exact, *schedule(program, outputs, times), values, FULL if lengths is None else lengths, result, False
+    )
     return result
 
 
@@ -112,17 +117,53 @@ def from_predicates(
         ends = np.empty(traces, np.int64)
         np.maximum(lengths, 0, out=ends)
     if result.size:
-        run_exact(*schedule(program, outputs, times), np.ascontiguousarray(values), ends, result, True)
+        run_with_rows(run_exact, *schedule(program, outputs, times), np.ascontiguousarray(values), ends, result, True)
     return result
 
 
 def root(program: Program, values: np.ndarray, tau: float, lengths: np.ndarray | None, times: int | None) -> np.ndarray:
-    """The program's robustness [B, times]: exact if `tau` is 0."""
+    """The program's robustness [1, B, times]: exact if `tau` is 0."""
     if not tau:
-        return exact(program, values, (program.root,), lengths, times)[0]
+        return exact(program, values, (program.root,), lengths, times)
     result = np.empty((1, values.shape[1], times or values.shape[2]))
-    run_smooth(*schedule(program, (program.root,), times), values, FULL if lengths is None else lengths, tau, result)
-    return result[0]
+    run_with_rows(
+        run_smooth,
+        *schedule(program, (program.root,), times),
+        values,
+        FULL if lengths is None else lengths,
+        tau,
+        result,
+        _NO_GRADIENT,
+    )
+    return result
+
+
+def root_in_pieces(
+    program: Program, columns: list[np.ndarray], shape: tuple[int, ...], steps: int, lengths: np.ndarray | None
+) -> np.ndarray | None:
+    """The whole exact trace [1, B, T] of long signals, from overlapping pieces that fit the cache.
+
+    None if the traces are short, the windows are too long for that to pay, or a NaN needs the whole trace's message.
+    """
+    if steps < 4 * PIECE:
+        return None
+    behind, ahead = horizon(program)
+    if behind + ahead > PIECE:
+        return None
+    result = np.empty((1, math.prod(shape), steps))
+    piece = max(PIECE // 2, 2 * (behind + ahead))
+    for start in range(0, steps, piece):
+        first, stop = max(start - behind, 0), min(start + piece + ahead, steps)
+        parts = [column[..., first:stop] if column.shape[-1:] == (steps,) else column for column in columns]
+        ends = None if lengths is None else np.maximum(lengths - first, 0)
+        try:
+            values = predicate_values(program, stack(parts, shape, stop - first), shape, ends)
+        except SpecError:
+            return None
+        result[:, :, start : start + piece] = root(program, values, 0.0, ends, None)[:, :, start - first :][
+            :, :, :piece
+        ]
+    return result
 
 
 def root_gradient(
@@ -136,9 +177,11 @@ def root_gradient(
     """The gradient [P, B, T] of the predicate values, from that of `root`'s result."""
     if not tau:
         return _exact_gradient(program, values, lengths, times, upstream)
-    result = np.zeros(values.shape)
+    result = borrow("predicate gradients", values.shape)
+    result.fill(0.0)
     code = schedule(program, (program.root,), times, keep_all=True)
-    run_smooth_backward(*code, values, FULL if lengths is None else lengths, tau, upstream[None], result)
+    if result.size:
+        run_with_rows(run_smooth, *code, values, FULL if lengths is None else lengths, tau, upstream[None], result)
     return result
 
 
@@ -152,7 +195,7 @@ def _exact_gradient(
     ranks = np.empty(by_trace.shape)
     np.put_along_axis(ranks, order, np.arange(1.0, predicates * steps + 1), axis=1)  # 0 marks steps past the end
     ranks = np.ascontiguousarray(ranks.reshape(traces, predicates, steps).transpose(1, 0, 2))
-    chosen = root(program, ranks, 0.0, lengths, times)
+    chosen = root(program, ranks, 0.0, lengths, times)[0]
     trace, time = np.nonzero(np.isfinite(chosen) & (chosen > 0))
     predicate, step = np.divmod(order[trace, chosen[trace, time].astype(np.int64) - 1], steps)
     result = np.zeros(values.shape)
@@ -162,10 +205,10 @@ def _exact_gradient(
 
 @lru_cache(maxsize=512)
 def _live_rows(program: Program, wanted: tuple[bool, ...]) -> np.ndarray:
-    code = _predicate_code(program, keep_all=True)
+    code = predicate_code(program, keep_all=True)
     live = np.zeros(code.rows, np.bool_)
     live[: len(wanted)] = wanted
-    for op, out, left, right in code.code.tolist():
+    for op, out, left, right in code.code.reshape(-1, 4).tolist():
         live[out] = op != Arith.CONST and (live[left] or live[right])
     return live
 
@@ -174,7 +217,7 @@ def signal_gradient(
     program: Program, signals: np.ndarray, wanted: tuple[bool, ...], upstream: np.ndarray
 ) -> np.ndarray:
     """The gradient [wanted signals, B, T] of the signals, from that of the predicate values."""
-    code, live = _predicate_code(program, keep_all=True), _live_rows(program, wanted)
-    result = np.empty((sum(wanted), *signals.shape[1:]))
-    run_backward(code.code.ravel(), code.constants, code.outputs, live, _flat(signals), _flat(upstream), _flat(result))
+    code, live = predicate_code(program, keep_all=True), _live_rows(program, wanted)
+    result = borrow("signal gradients", (sum(wanted), *signals.shape[1:]))
+    run_backward(code.code, code.constants, code.outputs, live, _flat(signals), _flat(upstream), _flat(result))
     return result

@@ -7,17 +7,20 @@ import numpy as np
 
 from stlgym.jit import kernel
 from stlgym.stl.numba_block import (
+    SLACK,
     Block,
     Step,
-    allocate,
+    aligned,
+    by_trace,
     choose_lanes,
     decode,
     fill,
     index,
     inner,
+    load,
     offsets,
     pad,
-    transfer,
+    store,
 )
 from stlgym.stl.schedule import FALSE, ONCE, OR, PREDICATE
 
@@ -52,13 +55,13 @@ def _slide(rows: np.ndarray, out: int, source: int, window: tuple, sign: int, st
     best = index(block.spare + block.size)
     blank, unused = block.spare + block.size + lanes, block.spare + block.size + 2 * lanes
     fill(rows, blank, lanes, -sign * np.inf)
-    for first in range(0, step.count, hi - lo + 1):
+    for first in range(0, step.times, hi - lo + 1):
         stop = first + hi - lo + 1
         for i in range(index(lanes)):
             rows[best + i] = -np.inf
-        for t in range(min(stop, max(step.count, step.reach - lo)) - 1, first - 1, -1):
+        for t in range(min(stop, max(step.times, step.reach - lo)) - 1, first - 1, -1):
             at = index(source + (t + lo) * lanes if 0 <= t + lo < step.reach else blank)
-            to = index(out + t * lanes if t < step.count else unused)
+            to = index(out + t * lanes if t < step.times else unused)
             for i in range(index(lanes)):
                 value = _larger(rows[best + i], unit * rows[at + i])
                 rows[best + i], rows[to + i] = value, unit * value
@@ -66,7 +69,7 @@ def _slide(rows: np.ndarray, out: int, source: int, window: tuple, sign: int, st
             continue
         for i in range(index(lanes)):
             rows[best + i] = -np.inf
-        for t in range(max(first + 1, -hi), min(stop, step.count)):
+        for t in range(max(first + 1, -hi), min(stop, step.times)):
             at, to = index(source + (t + hi) * lanes if t + hi < step.reach else blank), index(out + t * lanes)
             for i in range(index(lanes)):
                 value = _larger(rows[best + i], unit * rows[at + i])
@@ -77,15 +80,15 @@ def _slide(rows: np.ndarray, out: int, source: int, window: tuple, sign: int, st
 def _slide_one(rows: np.ndarray, out: int, source: int, window: tuple, sign: int, step: Step) -> None:
     """`_slide` for one lane, whose running maximum stays in a register."""
     (lo, hi), unit, lowest = window, rows.dtype.type(sign), rows.dtype.type(-np.inf)
-    for first in range(0, step.count, hi - lo + 1):
+    for first in range(0, step.times, hi - lo + 1):
         stop, best = first + hi - lo + 1, lowest
-        for t in range(min(stop, max(step.count, step.reach - lo)) - 1, first - 1, -1):
+        for t in range(min(stop, max(step.times, step.reach - lo)) - 1, first - 1, -1):
             if 0 <= t + lo < step.reach:
                 best = _larger(best, unit * rows[index(source + t + lo)])
-            if t < step.count:
+            if t < step.times:
                 rows[index(out + t)] = unit * best
         best = lowest
-        for t in range(max(first + 1, -hi), min(stop, step.count)):
+        for t in range(max(first + 1, -hi), min(stop, step.times)):
             if t + hi < step.reach:
                 best = _larger(best, unit * rows[index(source + t + hi)])
             rows[index(out + t)] = unit * _larger(best, unit * rows[index(out + t)])
@@ -131,7 +134,7 @@ def _until(rows: np.ndarray, step: Step, block: Block) -> None:
     _window(rows, step.out, step.right, offsets(step.lo, step.hi, step.direction), step.sign, step, block)
     _unbounded_until(rows, block.spare, step, block)
     shift = step.lo * step.direction
-    first, stop = max(0, -shift), min(step.count, step.reach - shift)  # elsewhere the window is empty
+    first, stop = max(0, -shift), min(step.times, step.reach - shift)  # elsewhere the window is empty
     if first < stop:
         _join_into(
             rows, step.out + first * lanes, block.spare + (first + shift) * lanes, (stop - first) * lanes, -step.sign
@@ -140,15 +143,15 @@ def _until(rows: np.ndarray, step: Step, block: Block) -> None:
         _window(
             rows, block.spare, step.left, offsets(np.int64(0), step.lo - 1, step.direction), -step.sign, step, block
         )
-        _join_into(rows, step.out, block.spare, step.count * lanes, -step.sign)
+        _join_into(rows, step.out, block.spare, step.times * lanes, -step.sign)
 
 
 @inner
 def _run_step(rows: np.ndarray, step: Step, lengths: np.ndarray, block: Block) -> None:
     if step.op <= FALSE:
-        fill(rows, step.out, step.count * block.lanes, -step.sign * np.inf)
+        fill(rows, step.out, step.times * block.lanes, -step.sign * np.inf)
     elif step.op <= OR:
-        _join(rows, step.out, step.left, step.right, step.count * block.lanes, step.sign)
+        _join(rows, step.out, step.left, step.right, step.times * block.lanes, step.sign)
     else:
         if step.direction > 0:
             pad(rows, step.right, step.reach, -step.sign * np.inf, lengths, block)
@@ -168,29 +171,34 @@ def run_exact(
     lengths: np.ndarray,
     result: np.ndarray,
     by_time: bool,
-) -> None:
+    memory: np.ndarray,
+) -> int:
     """Run a Schedule from predicate `values` [P, B, T] to `result` [outputs, B, times], with 0 past a trace's end.
 
-    With `by_time` they are [T, P, B] and [outputs, times, B].
+    With `by_time` they are [T, P, B] and [outputs, times, B]. Gives 0, or the size that `memory` should have had.
     """
     steps, traces = (values.shape[0], values.shape[2]) if by_time else (values.shape[2], values.shape[1])
     span, times = min(span, steps), result.shape[1 if by_time else 2]
     widest = choose_lanes(traces, (used + 1) * span * values.itemsize, 256 // values.itemsize)
     size = span * widest
-    rows = allocate((used + 1) * size + 3 * widest, values)
+    needed = ((used + 1) * size + 3 * widest) * values.itemsize // 8 + 1 + SLACK
+    if len(memory) < needed:
+        return needed
+    rows, source, target = aligned(memory.view(values.dtype)), values.reshape(values.size), result.reshape(result.size)
     for first in range(0, traces, widest):
         block = Block(first, min(widest, traces - first), span, size, used * size)
         for line in range(len(code)):
-            step = decode(code, line, block)
+            step, item = decode(code, line, block), code[line, 2]
             if step.op == PREDICATE:
-                transfer(rows, step.out, values, code[line, 2], step.count, (by_time, np.bool_(False)), block)
-                pad(rows, step.out, step.count, 0.0, lengths, block)
+                place = (
+                    (item * traces + first, values.shape[1] * traces, 1) if by_time else by_trace(values, item, block)
+                )
+                load(rows, step.out, source, place, step.times, block.lanes)
+                pad(rows, step.out, step.times, 0.0, lengths, block)
             else:
                 _run_step(rows, step, lengths, block)
         for item in range(len(outputs)):
             pad(rows, outputs[item] * size, times, 0.0, lengths, block)
-            if by_time:
-                target = result[item].reshape(times, 1, traces)
-            else:
-                target = result[item].reshape(1, traces, times)
-            transfer(rows, outputs[item] * size, target, np.int64(0), times, (by_time, np.bool_(True)), block)
+            place = (item * times * traces + first, traces, 1) if by_time else by_trace(result, item, block)
+            store(rows, outputs[item] * size, target, place, times, block.lanes)
+    return 0

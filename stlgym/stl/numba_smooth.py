@@ -10,17 +10,20 @@ import numpy as np
 
 from stlgym.jit import kernel
 from stlgym.stl.numba_block import (
+    SLACK,
     Block,
     Step,
-    allocate,
+    aligned,
+    by_trace,
     choose_lanes,
     decode,
     fill,
     index,
     inner,
+    load,
     offsets,
     pad,
-    transfer,
+    store,
 )
 from stlgym.stl.numba_softmax import decay, log, merge
 from stlgym.stl.schedule import FALSE, ONCE, OR, PREDICATE, UNTIL
@@ -101,8 +104,8 @@ def _window(work: Work, step: Step, block: Block) -> None:
     rows, (keys, weights, tops, totals) = work.rows, _spare_rows(block)
     for i in range(index(step.reach * block.lanes)):
         rows[keys + i], rows[weights + i] = step.sign * rows[index(step.left) + i], 1.0
-    _slide(rows, offsets(step.lo, step.hi, step.direction), step.count, step.reach, 1 / work.tau, block)
-    for i in range(index(step.count * block.lanes)):
+    _slide(rows, offsets(step.lo, step.hi, step.direction), step.times, step.reach, 1 / work.tau, block)
+    for i in range(index(step.times * block.lanes)):
         rows[index(step.out) + i] = step.sign * (rows[tops + i] + work.tau * log(rows[totals + i]))
 
 
@@ -111,11 +114,11 @@ def _window_back(work: Work, step: Step, block: Block) -> None:
     """dx(s) = exp(x(s) / tau) * the sum of g(t) exp(-top(t) / tau) / total(t) over the mirrored window."""
     rows, grads, rate, (keys, weights, tops, totals) = work.rows, work.grads, 1 / work.tau, _spare_rows(block)
     _window(work, step, block)
-    for i in range(index(step.count * block.lanes)):
+    for i in range(index(step.times * block.lanes)):
         top, weight = rows[tops + i], grads[index(step.out) + i] / rows[totals + i]
         finite = abs(top) < np.inf
         rows[keys + i], rows[weights + i] = -top if finite else -np.inf, weight if finite else 0.0
-    _slide(rows, offsets(step.lo, step.hi, -step.direction), step.reach, step.count, rate, block)
+    _slide(rows, offsets(step.lo, step.hi, -step.direction), step.reach, step.times, rate, block)
     for i in range(index(step.reach * block.lanes)):
         gap = abs(step.sign * rows[index(step.left) + i] + rows[tops + i])
         grads[index(step.left) + i] += rows[totals + i] * decay(gap * rate)
@@ -162,8 +165,8 @@ def _until_tile(work: Work, step: Step, start: int, size: int, lanes: int, keep:
 @inner
 def _until(work: Work, step: Step, lanes: int) -> None:
     rows, pairs = work.rows, work.pairs
-    for start in range(0, step.count * lanes, pairs.shape[2]):
-        size = min(pairs.shape[2], step.count * lanes - start)
+    for start in range(0, step.times * lanes, pairs.shape[2]):
+        size = min(pairs.shape[2], step.times * lanes - start)
         _until_tile(work, step, start, size, lanes, np.int64(0))
         for i in range(index(size)):
             rows[index(step.out + start) + i] = step.sign * (pairs[0, 0, i] + work.tau * log(pairs[0, 1, i]))
@@ -173,8 +176,8 @@ def _until(work: Work, step: Step, lanes: int) -> None:
 def _until_back(work: Work, step: Step, lanes: int) -> None:
     """Each candidate's share goes to its right and to every left before it. pairs[1] sums the later shares."""
     rows, grads, pairs, rate = work.rows, work.grads, work.pairs, 1 / work.tau
-    for start in range(0, step.count * lanes, pairs.shape[2]):
-        size = min(pairs.shape[2], step.count * lanes - start)
+    for start in range(0, step.times * lanes, pairs.shape[2]):
+        size = min(pairs.shape[2], step.times * lanes - start)
         depth = _until_tile(work, step, start, size, lanes, np.int64(1))
         for i in range(index(size)):
             scale = grads[index(step.out + start) + i] / pairs[0, 1, i]
@@ -208,12 +211,19 @@ def _forward_block(code: np.ndarray, work: Work, values: np.ndarray, lengths: np
         if step.direction > 0:
             pad(work.rows, step.right, step.reach, -step.sign * np.inf, lengths, block)
         if step.op == PREDICATE:
-            transfer(work.rows, step.out, values, code[line, 2], step.count, (False, False), block)
-            pad(work.rows, step.out, step.count, 0.0, lengths, block)
+            load(
+                work.rows,
+                step.out,
+                values.reshape(values.size),
+                by_trace(values, code[line, 2], block),
+                step.times,
+                block.lanes,
+            )
+            pad(work.rows, step.out, step.times, 0.0, lengths, block)
         elif step.op <= FALSE:
-            fill(work.rows, step.out, step.count * block.lanes, -step.sign * np.inf)
+            fill(work.rows, step.out, step.times * block.lanes, -step.sign * np.inf)
         elif step.op <= OR:
-            _join(work, step, step.count * block.lanes)
+            _join(work, step, step.times * block.lanes)
         elif step.op <= ONCE:
             _window(work, step, block)
         else:
@@ -227,28 +237,30 @@ def _backward_block(code: np.ndarray, work: Work, result: np.ndarray, lengths: n
         if step.direction > 0:
             pad(work.rows, step.right, step.reach, -step.sign * np.inf, lengths, block)
         if step.op == PREDICATE:
-            transfer(work.grads, step.out, result, code[line, 2], step.count, (False, True), block)
+            store(
+                work.grads,
+                step.out,
+                result.reshape(result.size),
+                by_trace(result, code[line, 2], block),
+                step.times,
+                block.lanes,
+            )
         elif step.op >= UNTIL:
             _until_back(work, step, block.lanes)
         elif step.op > OR:
             _window_back(work, step, block)
         elif step.op > FALSE:
-            _join_back(work, step, step.count * block.lanes, block.spare)
+            _join_back(work, step, step.times * block.lanes, block.spare)
 
 
-@kernel(no_cpython_wrapper=True, no_cfunc_wrapper=True)
-def _prepare(code: np.ndarray, used: int, span: int, values: np.ndarray, tau: float, backward: bool) -> tuple:
-    """Scratch memory, and the first block."""
-    span = min(span, values.shape[2])
-    lanes = choose_lanes(values.shape[1], (used + used * backward + SPARE_ROWS) * span * 8, np.int64(32))
-    size, depth = (span + 2) * lanes, 0
+@inner
+def _tile(code: np.ndarray, span: int, backward: bool) -> tuple[int, int]:
+    """How many candidates of an until are kept, and for how many results at a time."""
+    depth = 1
     for line in range(len(code)):
         if backward and code[line, 0] >= UNTIL:
-            depth = max(depth, min(code[line, 5], span))
-    tile = max(1, min(TILE, 64 * TILE * TILE // (depth + 1)))  # a very long window gets a narrow tile
-    pairs = allocate((depth + 3) * 2 * tile, values)[: (depth + 3) * 2 * tile].reshape(depth + 3, 2, tile)
-    work = Work(allocate((used + SPARE_ROWS) * size, values), allocate(used * size * backward, values), pairs, tau)
-    return work, Block(np.int64(0), lanes, span, size, used * size)
+            depth = max(depth, min(code[line, 5], span) + 1)
+    return depth, max(1, min(TILE, 64 * TILE * TILE // depth))  # a very long window gets a narrow tile
 
 
 @kernel
@@ -260,37 +272,34 @@ def run_smooth(
     values: np.ndarray,
     lengths: np.ndarray,
     tau: float,
-    result: np.ndarray,
-) -> None:
-    """Run a Schedule of one output from predicate `values` [P, B, T] to `result` [1, B, times]."""
-    work, widest = _prepare(code, used, span, values, tau, np.bool_(False))
-    (_, traces, times), root = result.shape, outputs[0] * widest.size
-    for first in range(0, traces, widest.lanes):
-        block = Block(first, min(widest.lanes, traces - first), widest.span, widest.size, widest.spare)
-        _forward_block(code, work, values, lengths, block)
-        pad(work.rows, root, times, 0.0, lengths, block)
-        transfer(work.rows, root, result, np.int64(0), times, (False, True), block)
+    root: np.ndarray,
+    gradient: np.ndarray,
+    memory: np.ndarray,
+) -> int:
+    """Run a Schedule of one output from predicate `values` [P, B, T] to `root` [1, B, times].
 
-
-@kernel
-def run_smooth_backward(
-    code: np.ndarray,
-    outputs: np.ndarray,
-    used: int,
-    span: int,
-    values: np.ndarray,
-    lengths: np.ndarray,
-    tau: float,
-    upstream: np.ndarray,
-    result: np.ndarray,
-) -> None:
-    """From the gradient `upstream` [1, B, times] to the zeroed `result` [P, B, T]. The Schedule keeps all rows."""
-    work, widest = _prepare(code, used, span, values, tau, np.bool_(True))
-    (_, traces, times), root = upstream.shape, outputs[0] * widest.size
-    for first in range(0, traces, widest.lanes):
-        block = Block(first, min(widest.lanes, traces - first), widest.span, widest.size, widest.spare)
+    Unless `gradient` is empty, `root` holds the result's gradient instead, the Schedule keeps all rows, and the zeroed
+    `gradient` [P, B, T] gets that of `values`. Gives 0, or the size that `memory` should have had.
+    """
+    (_, traces, times), span, backward = root.shape, min(span, values.shape[2]), gradient.size > 0
+    widest = choose_lanes(traces, (used + used * backward + SPARE_ROWS) * span * 8, np.int64(32))
+    size, (depth, tile) = (span + 2) * widest, _tile(code, span, backward)
+    rows_at = (2 + depth) * 2 * tile
+    grads_at = rows_at + (used + SPARE_ROWS) * size
+    needed = grads_at + used * size * backward + SLACK
+    if len(memory) < needed:
+        return needed
+    memory, flat, at = aligned(memory), root.reshape(root.size), outputs[0] * size
+    work = Work(memory[rows_at:], memory[grads_at:], memory[:rows_at].reshape(2 + depth, 2, tile), tau)
+    for first in range(0, traces, widest):
+        block = Block(first, min(widest, traces - first), span, size, used * size)
         _forward_block(code, work, values, lengths, block)
-        fill(work.grads, np.int64(0), used * block.size, 0.0)
-        transfer(work.grads, root, upstream, np.int64(0), times, (False, False), block)
-        pad(work.grads, root, times, 0.0, lengths, block)
-        _backward_block(code, work, result, lengths, block)
+        if backward:
+            fill(work.grads, np.int64(0), used * size, 0.0)
+            load(work.grads, at, flat, by_trace(root, np.int64(0), block), times, block.lanes)
+            pad(work.grads, at, times, 0.0, lengths, block)
+            _backward_block(code, work, gradient, lengths, block)
+        else:
+            pad(work.rows, at, times, 0.0, lengths, block)
+            store(work.rows, at, flat, by_trace(root, np.int64(0), block), times, block.lanes)
+    return 0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stlgym.jit import kernel
-from stlgym.stl.numba_block import allocate, fill, index, inner
+from stlgym.stl.numba_block import SLACK, aligned, fill, index, inner
 from stlgym.stl.terms import ABS, ADD, DIV, EXP, HYPOT, LOG, MAX, MIN, MUL, NEG, SQRT, SUB, run_terms
 
 TILE = 256
@@ -21,10 +21,12 @@ def _run_tile(code: np.ndarray, constants: np.ndarray, rows: np.ndarray, signals
 
 @kernel
 def run_forward(
-    code: np.ndarray, constants: np.ndarray, outputs: np.ndarray, used: int, signals: np.ndarray, result: np.ndarray
+    code: np.ndarray, constants: np.ndarray, outputs: np.ndarray, used: int, traces: np.ndarray, values: np.ndarray
 ) -> bool:
-    """Run a TermCode from `signals` [S, N] to `result` [outputs, N], and tell whether that holds a NaN."""
-    rows = allocate(used * TILE, result)
+    """Run a flattened TermCode from `traces` [S, B, T] to `values` [outputs, B, T], and tell whether any is NaN."""
+    size = values.shape[1] * values.shape[2]
+    signals, result = traces.reshape(len(traces), size), values.reshape(len(values), size)
+    rows = aligned(np.empty(used * TILE + SLACK))
     missing = 0
     for start in range(0, signals.shape[1], TILE):
         count = _run_tile(code, constants, rows, signals, start)
@@ -35,6 +37,15 @@ def run_forward(
                 result[item, index(start) + i] = value
                 missing += value != value
     return missing > 0
+
+
+@kernel
+def to_signs(values: np.ndarray, strict: np.ndarray) -> None:
+    """Replace predicate `values` [P, N] with +1 where they hold and -1 where they do not."""
+    for item in range(len(values)):
+        for i in range(values.shape[1]):
+            value = values[item, i]
+            values[item, i] = 1.0 if (value > 0) | ((value == 0) & ~strict[item]) else -1.0
 
 
 @inner
@@ -103,7 +114,7 @@ def run_backward(
 
     `live` marks the rows that depend on a signal whose gradient is wanted.
     """
-    rows, grads = allocate(len(live) * TILE, upstream), allocate(len(live) * TILE, upstream)
+    rows, grads = aligned(np.empty(len(live) * TILE + SLACK)), aligned(np.empty(len(live) * TILE + SLACK))
     slopes = np.empty((2, TILE))
     for start in range(0, signals.shape[1], TILE):
         count = _run_tile(code, constants, rows, signals, start)

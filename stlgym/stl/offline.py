@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from stlgym.stl.numba_short import evaluate_short
 
 from stlgym.stl import numba_engine
 from stlgym.stl.batch import Batch, check_lengths, check_tau, gather, is_tensor, signal_names
@@ -30,9 +31,7 @@ def satisfied(program: Program, signals: Any, lengths: Any = None) -> Any:
 def node_traces(program: Program, signals: Any, boolean: bool = False) -> np.ndarray:
     """Every node's exact robustness, float64 [nodes, ..., T]; with `boolean`, its verdict as +1 or -1 (or +-inf)."""
     batch = gather(program.signals, signals)
-    values = numba_engine.predicate_values(program, _on_host(batch), batch.shape, None)
-    if boolean:
-        numba_engine.to_verdicts(program, values)
+    values = numba_engine.predicate_values(program, _on_host(batch), batch.shape, None, boolean)
     result = numba_engine.exact(program, values, tuple(range(len(program.nodes))), None, None)
     return result.reshape(len(result), *batch.shape, batch.steps)
 
@@ -52,19 +51,23 @@ def _on_host(batch: Batch) -> np.ndarray:
 def _evaluate(
     program: Program, signals: Any, tau: float, lengths: Any, times: int | None, boolean: bool = False
 ) -> Any:
+    if type(signals) is dict and lengths is None and not (tau or boolean):
+        short = evaluate_short(program, signals, times)
+        if short is not None:
+            return short[0] if times else short
     batch = gather(program.signals, signals)
     if batch.tensors:
         from stlgym.stl import tensors
 
         return tensors.evaluate(program, batch, tau, lengths, times, boolean)
-    ends = check_lengths(lengths, batch.shape, batch.steps)
-    stacked = numba_engine.stack(batch.columns, batch.shape, batch.steps)
-    values = numba_engine.predicate_values(program, stacked, batch.shape, ends)
-    del stacked
-    if boolean:
-        numba_engine.to_verdicts(program, values)
-    result = numba_engine.root(program, values, tau, ends, times)
-    floats = {column.itemsize for column in batch.columns if column.ndim and column.dtype.kind == "f"}
-    if floats and max(floats) <= 4:
+    columns, shape, steps, _, narrow = batch
+    ends = None if lengths is None else check_lengths(lengths, shape, steps)
+    result = None if tau or times else numba_engine.root_in_pieces(program, columns, shape, steps, ends)
+    if result is None:
+        values = numba_engine.predicate_values(program, numba_engine.stack(columns, shape, steps), shape, ends, boolean)
+        result = numba_engine.root(program, values, tau, ends, times)
+    if narrow:
         result = result.astype(np.float32)
-    return result.reshape(batch.shape)[()] if times else result.reshape(*batch.shape, batch.steps)
+    if not shape:
+        return result[0, 0, 0] if times else result[0, 0]
+    return result.reshape(shape) if times else result.reshape(*shape, steps)

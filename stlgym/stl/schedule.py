@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stlgym.stl.program import FUTURE, UNBOUNDED, UNIVERSAL, Logic, Node, Program
+from stlgym.stl.program import FUTURE, PAST, UNBOUNDED, UNIVERSAL, Logic, Node, Program
 from stlgym.stl.terms import assign_rows
 
 PREDICATE, TRUE, FALSE, AND, OR, ALWAYS, EVENTUALLY, HISTORICALLY, ONCE, UNTIL, RELEASE, SINCE, TRIGGER = map(
@@ -36,6 +36,16 @@ def demand(nodes: tuple[Node, ...], outputs: tuple[int, ...], times: int) -> dic
             for operand in node.operands:
                 wanted[operand] = max(wanted[operand], reach)
     return {index: steps for index, steps in enumerate(wanted) if steps}
+
+
+def horizon(program: Program) -> tuple[int, int]:
+    """How many steps back and ahead the root can look."""
+    looks: list[tuple[int, int]] = []
+    for node in program.nodes:
+        behind = max((looks[operand][0] for operand in node.operands), default=0)
+        ahead = max((looks[operand][1] for operand in node.operands), default=0)
+        looks.append((behind + node.hi * (node.op in PAST), ahead + node.hi * (node.op in FUTURE)))
+    return looks[program.root]
 
 
 @lru_cache(maxsize=512)

@@ -11,6 +11,7 @@ from stlgym.errors import SpecError
 from stlgym.stl import numba_engine, torch_engine
 from stlgym.stl.batch import Batch, check_lengths
 from stlgym.stl.program import Program
+from stlgym.stl.workspace import borrow
 
 
 class _Job(NamedTuple):
@@ -36,8 +37,8 @@ def evaluate(program: Program, batch: Batch, tau: float, lengths: Any, times: in
     ends = check_lengths(lengths, batch.shape, batch.steps)
     job = _Job(program, batch.shape, batch.steps, tau, ends, times, boolean, dtype)
     if not boolean and torch.is_grad_enabled() and any(tensor.requires_grad for tensor in batch.tensors):
-        return _Robustness.apply(job, *batch.columns)
-    return _forward(job, batch.columns)[0]
+        return _Robustness.apply(job, *[_move(column, device) for column in batch.columns])
+    return _forward(job, batch.columns)
 
 
 def uses_numba(device: torch.device) -> bool:
@@ -64,7 +65,7 @@ def _placement(tensors: list[Tensor]) -> tuple[torch.device, torch.dtype]:
 
 def _move(value: Any, device: torch.device) -> Tensor:
     tensor = value if isinstance(value, Tensor) else torch.from_numpy(value.astype(np.float64))
-    return tensor.to(device, non_blocking=True)
+    return tensor if tensor.device == device else tensor.to(device, non_blocking=True)
 
 
 def _device_lengths(lengths: Any, batch: Batch, device: torch.device) -> Tensor | None:
@@ -88,32 +89,36 @@ def _to_numpy(column: Any) -> np.ndarray:
     return (column.float() if column.dtype == torch.bfloat16 else column).numpy(force=True)
 
 
-def _forward(job: _Job, columns: Any) -> tuple[Tensor, np.ndarray, np.ndarray]:
+def _predicates(job: _Job, columns: Any) -> tuple[np.ndarray, np.ndarray]:
     signals = numba_engine.stack([_to_numpy(column) for column in columns], job.shape, job.steps)
-    values = numba_engine.predicate_values(job.program, signals, job.shape, job.lengths)
-    if job.boolean:
-        numba_engine.to_verdicts(job.program, values)
-    result = numba_engine.root(job.program, values, job.tau, job.lengths, job.times)
-    shape = job.shape if job.times else (*job.shape, job.steps)
-    return torch.from_numpy(result.reshape(shape)).to(job.dtype), signals, values
+    return signals, numba_engine.predicate_values(job.program, signals, job.shape, job.lengths, job.boolean)
+
+
+def _forward(job: _Job, columns: Any) -> Tensor:
+    result = numba_engine.root(job.program, _predicates(job, columns)[1], job.tau, job.lengths, job.times)
+    return torch.from_numpy(result.reshape(job.shape if job.times else (*job.shape, job.steps))).to(job.dtype)
 
 
 class _Robustness(torch.autograd.Function):
+    """It keeps only its inputs, and the backward pass computes the rest again."""
+
     @staticmethod
-    def forward(ctx: Any, job: _Job, *columns: Any) -> Tensor:
-        result, signals, values = _forward(job, columns)
+    def forward(ctx: Any, job: _Job, *columns: Tensor) -> Tensor:
         ctx.job = job
-        ctx.save_for_backward(torch.from_numpy(signals), torch.from_numpy(values))  # freed after the backward pass
-        return result
+        ctx.save_for_backward(*columns)
+        return _forward(job, columns)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        job, wanted = ctx.job, ctx.needs_input_grad[1:]
-        signals, values = (tensor.numpy() for tensor in ctx.saved_tensors)
-        grad = np.ascontiguousarray(_to_numpy(upstream), np.float64).reshape(values.shape[1], job.times or job.steps)
+        job, wanted, columns = ctx.job, ctx.needs_input_grad[1:], ctx.saved_tensors
+        signals, values = _predicates(job, columns)
+        grad = borrow("result gradient", (values.shape[1], job.times or job.steps))
+        grad.reshape(upstream.shape)[...] = _to_numpy(upstream)
         grad = numba_engine.root_gradient(job.program, values, job.tau, job.lengths, job.times, grad)
         grad = numba_engine.signal_gradient(job.program, signals, wanted, grad)
-        # autograd sums each gradient over the axes that its signal was broadcast along, and restores its dtype
-        grads = iter(grad.reshape(len(grad), *job.shape, job.steps))
-        return None, *(torch.from_numpy(next(grads)) if needed else None for needed in wanted)
+        grads = iter(torch.from_numpy(grad.reshape(len(grad), *job.shape, job.steps)))
+        return None, *(
+            next(grads).sum_to_size(column.shape).to(column.dtype, copy=True) if needed else None
+            for column, needed in zip(columns, wanted, strict=True)
+        )

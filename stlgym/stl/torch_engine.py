@@ -86,8 +86,8 @@ def evaluate(
         elif node.operands:
             nodes[index] = _node(node, [nodes[operand] for operand in node.operands], count, inside, tau)
         else:
-            value = math.inf if node.op == Logic.TRUE else -math.inf
-            nodes[index] = torch.full((count,), value, dtype=frame.dtype, device=frame.device)
+            constant = math.inf if node.op == Logic.TRUE else -math.inf
+            nodes[index] = torch.full((count,), constant, dtype=frame.dtype, device=frame.device)
     result = nodes[program.root]
     if inside is not None:
         result = torch.where(inside[..., : result.shape[-1]], result, 0.0)
@@ -106,7 +106,7 @@ def _predicates(program: Program, signals: list[Tensor], frame: Frame) -> list[T
         else:
             terms[index] = _term(term, [terms[operand] for operand in term.operands])
     values = [terms[predicate.term] for predicate in program.predicates]
-    return [value if value.ndim else value.expand(frame.steps) for value in values]
+    return [value.expand(*value.shape[:-1], frame.steps) for value in values]
 
 
 def _term(term: Term, operands: list[Tensor]) -> Tensor:
