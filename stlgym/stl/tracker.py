@@ -11,6 +11,7 @@ STOP for a sample that is known to be the last; or HOLD to leave the lane as it 
 Once a lane has ENDED, ask for its `robustness` before it restarts.
 """
 
+import copy
 import warnings
 from functools import lru_cache
 
@@ -263,7 +264,7 @@ class Tracker:
     ) -> None:
         if steps is not None:
             _check_deadlines(program, steps, dt)
-        self.program, self.size, self.steps, self.reward = program, size, steps, reward
+        self.program, self.size, self.steps, self.reward, self.reach = program, size, steps, reward, reach
         self.outline, scoring = _compile(program, steps, reward, bool(stop_on_violation), reach)
         self.feature_names, self.incomplete = scoring.features, scoring.incomplete
         self.costs = slice(COSTS, COSTS + len(program.names))  # rows of the results, like the next two
@@ -283,6 +284,10 @@ class Tracker:
         self._results = np.zeros((1, self.rows, self.padded))
         self.control = np.full(self.padded, HOLD, np.uint8)
 
+    def copy(self) -> "Tracker":
+        """An independent tracker in the same state."""
+        return copy.deepcopy(self, {id(fixed): fixed for fixed in (self.program, self.outline, self.feature_names)})
+
     def warn_if_incomplete(self) -> None:
         """Tell the user about requirements that fall outside the promise of the obligation state."""
         for name, reason in self.incomplete.items():
@@ -296,6 +301,10 @@ class Tracker:
     def history(self) -> np.ndarray:
         """Flat [time, predicates, padded]: the predicates' values in each lane's episode."""
         return self._history if self._ledger is None else self._ledger.values.reshape(-1)
+
+    def predicates(self) -> np.ndarray:
+        """`history` as [time, predicates, padded], for a tracker with a clock."""
+        return self._history.reshape(self.outline.samples or 0, -1, self.padded)
 
     @property
     def signals(self) -> np.ndarray:
@@ -335,8 +344,7 @@ class Tracker:
         seen = self.seen()[lanes]
         if self._ledger is not None:
             return self._ledger.final(int(seen[0]))
-        assert self.steps is not None
-        values = self._history.reshape(self.steps + 1, -1, self.padded)[: seen.max()]
+        values = self.predicates()[: seen.max()]
         values = values if len(lanes) == self.padded else values.take(lanes, axis=2)
         lengths = None if seen.min() == len(values) else seen
         return from_predicates(self.program, values, (self.program.root,), lengths=lengths, times=1)[0, 0]

@@ -1,0 +1,128 @@
+"""What every agent that reads the spec shares: SB3's `predict`, and its own record of the open obligations."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from stlgym.agents.planner import Search
+from stlgym.agents.signals import SignalSources
+from stlgym.errors import InputError
+from stlgym.render.scene import Overlay
+from stlgym.sim.percept import Percept, read_observation
+from stlgym.stl.tracker import HOLD, RESTART, STEP, Tracker
+
+MAX_SEED = 2**32  # evaluation draws its layouts from seeds above this
+
+
+@dataclass(frozen=True)
+class AgentState:
+    """All that an agent carries from one step to the next, for each row of a batch. It is never changed."""
+
+    percept: Percept
+    tracker: Tracker
+    beliefs: Any = None
+    action: np.ndarray | None = None  # [B, 2]
+    search: Search | None = None
+    futures: np.ndarray | None = None  # [B, H, N, 2, S]
+    expert: np.ndarray | None = None  # [B]
+
+    def overlay(self, row: int = 0) -> Overlay:
+        """What the agent had in mind, to draw: `env.unwrapped.overlay = state.overlay()`."""
+        expert = None if self.expert is None else int(self.expert[row])
+        if self.search is None or self.futures is None:
+            return Overlay(expert=expert)
+        plans = self.search.rollouts[row, :, :2].transpose(2, 0, 1)
+        futures = self.futures[row].transpose(3, 0, 1, 2)
+        return Overlay(plans, self.search.safe[row], plans[self.search.best[row]], futures, expert)
+
+
+class SpecAgent:
+    def __init__(self, env: Any, seed: int = 0) -> None:
+        if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < MAX_SEED:
+            raise InputError(f"seed must be a whole number from 0 to {MAX_SEED - 1}, not {seed!r}")
+        self.seed = int(seed)
+        self.set_env(env)
+
+    def set_env(self, env: Any) -> None:
+        """Take up an env's scenario and spec. It may be a single env or a vector of them."""
+        inner = getattr(env, "unwrapped", env)
+        if not hasattr(inner, "episodes"):
+            raise InputError(
+                f"{type(self).__name__} needs an stlgym env, as from gym.make('stlgym/Crossing-v0'); got {env!r}"
+            )
+        if not isinstance(getattr(env, "single_action_space", env.action_space), spaces.Box):
+            raise InputError(f"{type(self).__name__} plans continuous actions: make the env without discrete actions")
+        if env.observation_space != inner.observation_space or env.action_space != inner.action_space:
+            raise InputError(
+                f"{type(self).__name__} reads the env's own observations: leave out wrappers that change its spaces"
+            )
+        program = inner.episodes.tracker.program
+        self.sources = SignalSources(program, inner.scenario)
+        self.env, self.scenario, self.program, self._reach = env, inner.scenario, program, inner.episodes.tracker.reach
+        self._recent: tuple[AgentState | None, ...] = ()
+        self._lookouts: dict[int, Tracker] = {}
+
+    def predict(
+        self,
+        observation: Any,
+        state: AgentState | None = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, AgentState]:
+        """The action for one observation, or for a batch, and the state to pass with the next.
+
+        If no state is passed, the agent goes on from its last call, provided that this observation follows that one.
+        Actions depend on the seed and the observations alone, whatever `deterministic` says.
+        """
+        observation = np.asarray(observation)
+        if observation.dtype.kind not in "iuf" or not np.isfinite(observation).all():
+            raise InputError("the observation must be an array of finite numbers")
+        percept = read_observation(self.scenario, np.atleast_2d(observation))
+        if state is None:
+            state = next((old for old in self._recent if old and self._follows(old, percept)), None)
+        elif len(state.percept.step) != len(percept.step) or state.tracker.program is not self.program:
+            raise InputError("this state is for another batch size or env: pass state=None to start anew")
+        first = np.ones(len(percept.step), bool) if state is None else percept.step != state.percept.step + 1
+        first |= False if episode_start is None else np.asarray(episode_start, bool).reshape(-1)
+        new = self._act(percept, state, first)
+        self._recent = (new, state)
+        assert new.action is not None
+        return new.action[0].copy() if observation.ndim == 1 else new.action.copy(), new
+
+    @staticmethod
+    def _follows(state: AgentState, percept: Percept) -> bool:
+        if len(state.percept.step) != len(percept.step):
+            return False
+        return bool(percept.step.any() and ((percept.step == state.percept.step + 1) | (percept.step == 0)).all())
+
+    def _act(self, percept: Percept, old: AgentState | None, first: np.ndarray, **options: Any) -> AgentState:
+        percept, beliefs = self._perceive(percept, old, first, **options)
+        tracker = self._tracker(len(first), record=True) if old is None else old.tracker.copy()
+        tracker.signals[:, : len(first)] = self.sources.now(percept)
+        tracker.signals[:, len(first) :] = tracker.signals[:, :1]
+        control = np.where(first, RESTART, STEP)
+        while (control != HOLD).any():  # joining an episode late, it takes the present to have held all along
+            tracker.control[: len(first)] = control
+            tracker.update()
+            control = np.where(tracker.seen() <= percept.step, STEP, HOLD)
+        state = AgentState(percept, tracker, beliefs)
+        return replace(state, **self._decide(state, old, first))
+
+    def _tracker(self, size: int, record: bool) -> Tracker:
+        return Tracker(self.program, size, self.scenario.steps, dt=self.scenario.dt, reach=self._reach, record=record)
+
+    def _lookout(self, size: int) -> Tracker:
+        """A tracker for imagined samples."""
+        if size not in self._lookouts:
+            self._lookouts = {size: self._tracker(size, record=False)}
+        return self._lookouts[size]
+
+    def _perceive(self, percept: Percept, old: AgentState | None, first: np.ndarray) -> tuple[Percept, Any]:
+        """The best estimate of the world, and the beliefs to carry on."""
+        raise NotImplementedError
+
+    def _decide(self, state: AgentState, old: AgentState | None, first: np.ndarray) -> dict[str, Any]:
+        """The action, and whichever other fields of the state explain it."""
+        raise NotImplementedError
