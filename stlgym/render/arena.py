@@ -15,7 +15,8 @@ FAR = 4000  # pixels; lines are cut here, because drawing one takes time in prop
 MOST_PLANS = 48  # more of either would be a blur, and slow
 MOST_FUTURES = 64
 RECENT = 30  # samples of the ego's trail that are drawn bright
-PAINT_ORDER = ("surface", "zone", "target", "hazard")
+SURFACES = ("slippery", "heavy")
+PAINT_ORDER = (*SURFACES, "zone", "target", "hazard")
 
 
 class Arena:
@@ -63,7 +64,7 @@ class Arena:
 
     def _draw_shape(self, fine: pygame.Surface, shape: Shape) -> None:
         colour = _colour(shape)
-        fill, edge = mix(FLOOR, colour, theme.TINT), mix(FLOOR, colour, 0.4 if shape.role == "surface" else 0.8)
+        fill, edge = mix(FLOOR, colour, theme.TINT), mix(FLOOR, colour, 0.4 if shape.role in SURFACES else 0.8)
         start = self._fine(shape.values[:2])
         if shape.kind == "point":
             pygame.draw.circle(fine, colour, start, 3 * FINE)
@@ -154,17 +155,18 @@ class Arena:
 
     def _draw_movers(self, frame: pygame.Surface, movers: Movers) -> None:
         trails = self.pixels(movers.trails)
-        moves = movers.trails[-1] - movers.trails[max(len(trails) - 2, 0)]
-        for index, (dx, dy) in enumerate(moves.tolist()):
+        for index, heading in enumerate(movers.headings.tolist()):
             colour, now = _mode_colour(movers.modes[index]), trails[-1, index].tolist()
             paint.stroke(frame, mix(FLOOR, colour, 0.6), trails[:, index])
-            paint.stamp(frame, paint.dart(colour, paint.turn(math.atan2(dy, dx)), bool(movers.seen[index])), center=now)
+            paint.stamp(frame, paint.dart(colour, paint.turn(heading), bool(movers.seen[index])), center=now)
             if movers.labels and movers.labels[index]:
                 paint.write(frame, movers.labels[index], paint.SMALL, theme.INK, 100, midbottom=(now[0], now[1] - 9))
 
     def _draw_violation(self, frame: pygame.Surface, violation: Violation) -> None:
         if violation.other is not None:
-            paint.stamp(frame, paint.dot(theme.VERMILION, 11, 1.5), center=self.pixels(violation.other))
+            ring = paint.stamp(frame, paint.dot(theme.VERMILION, 9, 1.5), center=self.pixels(violation.other))
+            if violation.moving:  # it has left by now, so say who it was
+                paint.write(frame, violation.culprit, paint.SMALL, theme.VERMILION, 100, midtop=ring.midbottom)
         if violation.ego is not None:
             place = paint.badge(False).get_rect(center=self.pixels(violation.ego)).clamp(self.area)
             frame.blit(paint.badge(False), place)

@@ -1,6 +1,7 @@
 """Antialiased text, lines and sprites. Nothing here needs a display, or minds that other code quits pygame."""
 
 import math
+import unicodedata
 from bisect import bisect_right
 from functools import cache, lru_cache
 from importlib.util import find_spec
@@ -49,7 +50,7 @@ def font(style: Style) -> pygame.font.Font:
 
 def fit(text: str, style: Style, room: int) -> str:
     """The text on one line, cut with an ellipsis to at most `room` pixels."""
-    text = "".join(c if c.isprintable() else " " for c in text[:LONGEST_TEXT])
+    text = "".join(" " if unicodedata.category(c).startswith("C") else c for c in text[:LONGEST_TEXT])
     measure = font(style).size
     if measure(text)[0] <= room:
         return text

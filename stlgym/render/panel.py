@@ -138,7 +138,7 @@ def number(value: float) -> str:
     if math.isinf(value):
         return "+∞" if value > 0 else "\N{MINUS SIGN}∞"
     size = abs(value)
-    digits = ".2f" if 0.005 <= size < 100 or size == 0 else ".0f" if 100 <= size < 1e5 else ".0e"
+    digits = ".2f" if size < 10 else ".1f" if size < 100 else ".0f" if size < 1e4 else ".0e"
     return f"{value + 0.0:+{digits}}".replace("-", "\N{MINUS SIGN}")
 
 

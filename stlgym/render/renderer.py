@@ -6,12 +6,19 @@ import pygame
 from stlgym.render import paint, theme
 from stlgym.render.arena import Arena
 from stlgym.render.panel import Panel
-from stlgym.render.scene import Scene
+from stlgym.render.scene import Layout, Scene
 
 WIDTH, HEIGHT = 800, 480
-ARENA = pygame.Rect(6, 30, 426, 426)
-PANEL = pygame.Rect(444, 38, 342, 416)
+NARROWEST_MAP, WIDEST_MAP = 426, 464
+LEFT = 14  # where lines of text start
 HEADER, FOOTER = 19, 466  # the middle of each line
+
+
+def areas(layout: Layout) -> tuple[pygame.Rect, pygame.Rect]:
+    """Where the map and the panel go. A wide arena takes some room from the panel."""
+    *_, width, height = layout.arena
+    arena = pygame.Rect(6, 30, min(max(NARROWEST_MAP * width / height, NARROWEST_MAP), WIDEST_MAP), NARROWEST_MAP)
+    return arena, pygame.Rect(arena.right + 10, 38, WIDTH - arena.right - 24, 416)
 
 
 def surface_of(pixels: np.ndarray) -> pygame.Surface:
@@ -28,42 +35,47 @@ class Renderer:
 
     def draw(self, scene: Scene) -> np.ndarray:
         """A new uint8 array [480, 800, 3]."""
+        arena, panel = areas(scene.layout)
         if self._arena is None or self._arena.layout != scene.layout:
-            self._arena, self._wording = Arena(scene.layout, ARENA), None
+            self._arena, self._wording = Arena(scene.layout, arena), None
             self._floor = np.empty((HEIGHT, WIDTH, 3), np.uint8)
             surface_of(self._floor).fill(theme.PAGE)
             self._arena.draw_floor(surface_of(self._floor))
         legend = _legend(scene)
         wording = legend, [(r.name, r.text, r.verdict, r.deadline, r.violation) for r in scene.requirements]
         if wording != self._wording:
-            self._wording, self._panel, self._still = wording, Panel(scene, PANEL), self._floor.copy()
+            self._wording, self._panel, self._still = wording, Panel(scene, panel), self._floor.copy()
             self._panel.draw_still(surface_of(self._still))
             _draw_legend(surface_of(self._still), legend)
         pixels = self._still.copy()
         frame = surface_of(pixels)
         self._arena.draw(frame, scene)
         self._panel.draw(frame, scene)
-        _draw_header(frame, scene)
+        _draw_header(frame, scene, arena, panel)
         return pixels
 
 
-def _draw_header(frame: pygame.Surface, scene: Scene) -> None:
+def _draw_header(frame: pygame.Surface, scene: Scene, arena: pygame.Rect, panel: pygame.Rect) -> None:
     layout, overlay, ego = scene.layout, scene.overlay, scene.ego
-    left, right = ARENA.left + 8, ARENA.right - 8
+    left, right = LEFT, arena.right - 8
     if overlay.expert is not None:
         colour = theme.EXPERTS[overlay.expert % len(theme.EXPERTS)]
         right = paint.write(frame, f"expert {overlay.expert}", paint.NAME, colour, midright=(right, HEADER)).left - 10
     paint.write(frame, overlay.caption or layout.title, paint.TITLE, theme.INK, right - left, midleft=(left, HEADER))
-    clock = f"{scene.step * layout.dt:.1f} / {layout.steps * layout.dt:.6g} s"
-    for x, text in (
-        (PANEL.left + 84, clock),
-        (PANEL.left + 168, f"{ego.speed:.1f} m/s"),
-        (PANEL.left + 264, "" if ego.battery is None else f"battery {ego.battery:.0%}"),
-    ):
-        place = paint.font(paint.BODY).size(text)[0]
-        paint.write(frame, text, paint.BODY, theme.MUTED, midleft=(max(x - place, PANEL.left), HEADER))
-    column = "robustness" if scene.over else "margin"
-    paint.write(frame, column, paint.SMALL, theme.MUTED, midright=(PANEL.right, HEADER + 1))
+    column = paint.write(
+        frame, "robustness" if scene.over else "margin", paint.SMALL, theme.MUTED, midright=(panel.right, HEADER + 1)
+    )
+    end = f"{layout.steps * layout.dt:.1f}"
+    clock = f"{scene.step * layout.dt:.1f}".rjust(len(end), "\N{FIGURE SPACE}")  # the rest of the line stays still
+    readings = [f"{clock} s", f"{ego.speed:.1f} m/s", "" if ego.battery is None else f"battery {ego.battery:.0%}"]
+    paint.write(
+        frame,
+        "     ".join(readings),
+        paint.BODY,
+        theme.MUTED,
+        column.left - panel.left - 4,
+        midleft=(panel.left, HEADER),
+    )
 
 
 def _legend(scene: Scene) -> list[tuple[str, pygame.Surface]]:
@@ -80,7 +92,7 @@ def _legend(scene: Scene) -> list[tuple[str, pygame.Surface]]:
 
 
 def _draw_legend(frame: pygame.Surface, entries: list[tuple[str, pygame.Surface]]) -> None:
-    x = ARENA.left + 8
+    x = LEFT
     for name, sprite in entries:
         glyph = sprite.subsurface(sprite.get_bounding_rect())
         x = paint.stamp(frame, glyph, midleft=(x, FOOTER)).right + 5

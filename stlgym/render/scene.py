@@ -8,7 +8,7 @@ import numpy as np
 from stlgym.errors import InputError
 
 Kind = Literal["point", "circle", "box", "wall"]
-Role = Literal["target", "hazard", "surface", "zone"]
+Role = Literal["target", "hazard", "slippery", "heavy", "zone"]
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Ego:
 @dataclass(frozen=True)
 class Movers:
     trails: np.ndarray  # [recent samples, N, 2]; the last is now
+    headings: np.ndarray  # [N], radians
     modes: np.ndarray  # [N], indices into Layout.modes
     seen: np.ndarray  # [N] bool; False during a dropout
     labels: tuple[str, ...] = ()  # one for each mover, "" for no label; or none at all
@@ -56,6 +57,7 @@ class Violation:
     culprit: str = ""  # the object or predicate to blame
     ego: tuple[float, float] | None = None  # where the ego was
     other: tuple[float, float] | None = None  # where the object was
+    moving: bool = False  # the object is a mover
 
 
 @dataclass(frozen=True)

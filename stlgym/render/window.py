@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 
 import numpy as np
 import pygame
@@ -11,6 +12,8 @@ from stlgym.render.renderer import HEIGHT, WIDTH, surface_of
 
 def has_display() -> bool:
     """Whether a window would be seen. Without a screen, SDL falls back to a driver that shows nothing."""
+    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"))):
+        return False  # without asking SDL, whose search prints errors
     try:
         pygame.display.init()
     except pygame.error:
@@ -23,6 +26,7 @@ class Window:
         self.title, self.fps = title, fps
         self.closed = False  # by the user or by `close`; frames are dropped from then on
         self._window: pygame.Window | None = None
+        self._held: set[str] = set()
         self._clock = pygame.time.Clock()
         if not has_display():
             self.closed = True
@@ -45,12 +49,30 @@ class Window:
             elif event.window is not None:
                 pygame.event.post(event)  # another Window's
 
+    def keys(self) -> tuple[set[str], set[str]]:
+        """The names of the keys that are held now, and of those that went down since the last call."""
+        pressed = set()
+        for event in pygame.event.get():
+            if event.type == pygame.KEYDOWN:
+                pressed.add(pygame.key.name(event.key))
+                self._held.add(pygame.key.name(event.key))
+            elif event.type == pygame.KEYUP:  # SDL also sends one for each held key when the focus is lost
+                self._held.discard(pygame.key.name(event.key))
+            elif event.type == pygame.WINDOWCLOSE:
+                pygame.event.post(event)  # for `show`
+        return set(self._held), pressed
+
     def _open(self) -> pygame.Window:
         """The window, made anew if other code has quit pygame since the last frame."""
         if self._window is None or not pygame.display.get_init():
+            self._forget()
             pygame.display.init()
             self._window = pygame.Window(self.title, (WIDTH, HEIGHT))
+            pygame.register_quit(self._forget)
         return self._window
+
+    def _forget(self) -> None:
+        self._window = None
 
     def close(self) -> None:
         if self._window is not None:

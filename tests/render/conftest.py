@@ -11,7 +11,7 @@ def build_scene(requirements=4, samples=120, name="keep_apart", steps=200):
         Shape("goal", "circle", (17, 16, 1.2), "target"),
         Shape("hazards", "circle", (6, 12, 1.4), "hazard"),
         Shape("hazards", "box", (14, 6, 3, 2), "hazard"),
-        Shape("ice", "box", (5, 17, 7, 4), "surface"),
+        Shape("ice", "box", (5, 17, 7, 4), "slippery"),
         Shape("fence", "wall", (12, 1, 19, 3), "hazard"),
         Shape("key", "point", (3, 8), "zone"),
     )
@@ -21,7 +21,7 @@ def build_scene(requirements=4, samples=120, name="keep_apart", steps=200):
     headings = rng.uniform(0, 2 * np.pi, 8)
     moves = 0.2 * np.column_stack([np.cos(headings), np.sin(headings)])
     trails = rng.uniform(2, 18, (8, 2)) + np.arange(-7, 1)[:, None, None] * moves
-    movers = Movers(trails, np.arange(8) % 4, np.arange(8) % 3 > 0)
+    movers = Movers(trails, headings, np.arange(8) % 4, np.arange(8) % 3 > 0)
     ahead = np.arange(20)[:, None]
     plans = trail[-1] + ahead * 0.12 + rng.normal(0, 0.012, (32, 20, 2)).cumsum(1).cumsum(1)
     futures = trails[-1] + ahead[..., None] * moves + rng.normal(0, 0.01, (6, 20, 8, 2)).cumsum(1).cumsum(1)

@@ -11,8 +11,10 @@ from stlgym.errors import InputError
 from stlgym.render import paint, theme
 from stlgym.render.arena import Arena
 from stlgym.render.panel import Panel, number
-from stlgym.render.renderer import ARENA, PANEL, Renderer
-from stlgym.render.scene import Movers, Overlay, Shape
+from stlgym.render.renderer import Renderer, areas
+from stlgym.render.scene import Layout, Movers, Overlay, Shape
+
+ARENA, PANEL = areas(Layout("", (0, 0, 20, 20), (), 0.1, 200))
 
 
 def count(frame, colour, area=None):
@@ -61,7 +63,7 @@ def test_things_are_where_the_state_puts_them(scene_of):
 @pytest.mark.parametrize("mode", range(4))
 @pytest.mark.parametrize("seen", [True, False])
 def test_a_mover_has_its_modes_colour_and_is_hollow_in_a_dropout(scene_of, mode, seen):
-    movers = Movers(np.array([[[15.9, 11]], [[16, 11]]]), np.array([mode]), np.array([seen]))
+    movers = Movers(np.array([[[15.9, 11]], [[16, 11]]]), np.zeros(1), np.array([mode]), np.array([seen]))
     scene = replace(scene_of(), overlay=Overlay(), movers=movers)
     expected = theme.MODES[mode] if seen else theme.FLOOR
     assert colour_at(Renderer().draw(scene), scene, (16.02, 11)) == pytest.approx(expected, abs=6)
@@ -135,7 +137,7 @@ def test_one_bad_step_of_a_long_episode_shows(scene_of):
 def test_numbers_keep_their_sign_when_tiny():
     assert [number(x).replace("\N{MINUS SIGN}", "-") for x in (1.234, -1e-4, -0.0, 1234.5, -np.inf)] == [
         "+1.23",
-        "-1e-04",
+        "-0.00",
         "+0.00",
         "+1234",
         "-∞",
