@@ -1,0 +1,89 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import stlgym
+from stlgym import InputError
+from stlgym.agents.catalogue import make_agent
+from stlgym.experiments.episodes import play_episode
+
+TASKS = [f"stlgym/{name}-v0" for name in ("ReachAvoid", "Crossing", "Delivery", "Patrol", "Escort", "IceRun")]
+
+
+def score(name, env_id, episodes=2, **options):
+    return stlgym.evaluate(make_agent(name, gym.make(env_id, **options)), env_id, episodes, seed=5, **options)
+
+
+@pytest.mark.parametrize("env_id", TASKS)
+def test_success_pays_most_and_trying_pays_more_than_parking(env_id):
+    oracle, straight, still = (score(name, env_id) for name in ("oracle", "straight", "still"))
+    assert oracle.successes.all() and not still.successes.any()
+    assert oracle.returns.min() > max([*straight.returns[~straight.successes], *still.returns])
+    assert straight.returns.mean() > still.returns.mean()
+
+
+def test_ending_early_never_pays():
+    stopped, went_on = (score("straight", TASKS[0], 8, stop_on_violation=stops) for stops in (True, False))
+    assert not stopped.successes.any()
+    assert (stopped.returns < went_on.returns).all()
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [
+        "eventually (inside(ego, c) and eventually always[0,1] inside(ego, a))",
+        "(not inside(ego, a) until inside(ego, b)) and eventually inside(ego, a)",
+        "eventually (inside(ego, key) and eventually (inside(ego, a) or inside(ego, b)))",
+        "always[9,10] inside(ego, b)",
+    ],
+)
+def test_the_oracle_solves_a_spec_that_nobody_planned_for(goal):
+    assert score("oracle", "stlgym/Delivery-v0", 3, stl=goal).successes.all()
+
+
+def test_evaluation_replays_from_its_seeds():
+    result, env = score("straight", TASKS[1], 3), gym.make(TASKS[1])
+    *_, last = play_episode(env, make_agent("straight", env), int(result.seeds[2]))
+    assert last.info["robustness"] == result.robustness[2]
+    assert result.seeds.min() > 2**32 and result.satisfaction["avoid"] == 0
+
+
+def test_predict_is_repeatable_and_needs_no_state_in_a_plain_loop():
+    env = gym.make(TASKS[2])
+    with_state, without = make_agent("oracle", env), make_agent("oracle", env)
+    (observation, _), state = env.reset(seed=0), None
+    for _ in range(60):
+        again, _ = with_state.predict(observation, state)
+        action, state = with_state.predict(observation, state)
+        np.testing.assert_array_equal(action, again)
+        np.testing.assert_array_equal(action, without.predict(observation)[0])
+        observation, *_ = env.step(action)
+    overlay = state.overlay()
+    assert overlay.plans.shape == (128, 20, 2) and overlay.safe.any()
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: make_agent("oracel", None), "did you mean 'oracle'"),
+        (lambda: make_agent("oracle", gym.make("Pendulum-v1")), "needs an stlgym env"),
+        (lambda: make_agent("oracle", gym.make(TASKS[0], discrete=True)), "continuous actions"),
+        (lambda: make_agent("oracle", gym.wrappers.NormalizeObservation(gym.make(TASKS[0]))), "leave out wrappers"),
+        (lambda: make_agent("oracle", gym.make(TASKS[1], stl="always movers.0.mode < 9")), "'movers.0.mode'"),
+        (lambda: make_agent("oracle", gym.make(TASKS[0])).predict(np.full(99, np.nan)), "finite"),
+        (lambda: stlgym.OracleAgent(gym.make(TASKS[0]), planner={"plan": 64}), "did you mean 'plans'"),
+        (lambda: stlgym.OracleAgent(gym.make(TASKS[0]), planner={"plans": 100}), "planner.plans.*multiple of 64"),
+        (lambda: stlgym.OracleAgent(gym.make(TASKS[0]), planer={}), "did you mean 'planner'"),
+        (lambda: stlgym.OracleAgent(gym.make(TASKS[0]), preset="missing.toml"), "missing.toml"),
+        (lambda: stlgym.evaluate(None, TASKS[0], episodes=0), "episodes must be"),
+    ],
+)
+def test_bad_input_is_named(build, message):
+    with pytest.raises(InputError, match=message):
+        build()
+
+
+def test_a_preset_file_overrides_the_catalogue(tmp_path):
+    (tmp_path / "mine.toml").write_bytes(b"\xef\xbb\xbf[planner]\r\nhorizon = 7\r\nplans = 64\r\n")
+    agent = stlgym.OracleAgent(gym.make(TASKS[0]), preset=tmp_path / "mine.toml", planner={"plans": 192})
+    assert (agent.planner.horizon, agent.planner.plans, agent.planner.iterations) == (7, 192, 2)
