@@ -9,8 +9,8 @@ from gymnasium import spaces
 
 from stlgym.envs.fused import FINE, NO_ROOM, run_blocks
 from stlgym.envs.options import ResetNeeded, SpecSource, check_flags, episode_spec
-from stlgym.envs.threads import count_shares, run_in_threads
-from stlgym.errors import InputError, ScenarioError, suggest
+from stlgym.envs.threads import Crew, count_shares
+from stlgym.errors import InputError, ScenarioError, SpecError, suggest
 from stlgym.sim.loading import SHORTHANDS, load_scenario
 from stlgym.sim.scenario import Scenario
 from stlgym.sim.sensing import OBSERVATION_BOUND
@@ -33,10 +33,20 @@ def _load_task(source: Any, stl: SpecSource | None, overrides: dict[str, Any]) -
     if stl is not None:  # the file's parameters belong to the file's spec
         scenario = load_scenario(scenario, params=None)
     scenario = load_scenario(scenario, **overrides)
-    stl = scenario.stl if stl is None else stl
-    if stl is None:
+    if scenario.mover_rules is not None:
+        _spec_in(scenario, "mover_rules", scenario.mover_rules, {})
+    if stl is not None:
+        return scenario, episode_spec(stl, scenario.dt, scenario.params)
+    if scenario.stl is None:
         raise ScenarioError(f'{scenario.source}: there is no spec: add stl = "mine.stl" at its top, or pass stl=')
-    return scenario, episode_spec(stl, scenario.dt, scenario.params)
+    return scenario, _spec_in(scenario, "stl", scenario.stl, scenario.params)
+
+
+def _spec_in(scenario: Scenario, field: str, stl: str, params: dict[str, float]) -> Spec:
+    try:
+        return episode_spec(stl, scenario.dt, params)
+    except SpecError as error:
+        raise SpecError(f"{scenario.source}: {field}: {error}") from None
 
 
 class Episodes:
@@ -80,6 +90,7 @@ class Episodes:
         self.actions = np.zeros((self.size, 2), np.float32)
         self._traces = np.zeros((self.size * record, self.scenario.steps + 1, len(simulator.signal_rows)), np.float32)
         self._shares = count_shares(threads, len(simulator.state))
+        self._crew = Crew(self._shares)
         guide, scratches = self._make_guide()
         own = (simulator.settings, simulator.state, guide, tracker.plan, tracker.state, tracker.history)
         self._arguments = (*own, tracker.control, self._traces, self.actions, scratches, self.outcome)
@@ -125,7 +136,7 @@ class Episodes:
     def step(self) -> np.ndarray:
         """Step under `actions`. A lane whose `tracker.control` was set to RESTART begins its next episode instead."""
         observations = np.empty(self.shape, np.float32)
-        self._run(observations)
+        self._run(observations, is_step=True)
         return observations
 
     def reset(self, seed: Seed, chosen: np.ndarray | None = None, observations: np.ndarray | None = None) -> np.ndarray:
@@ -134,7 +145,7 @@ class Episodes:
         control = self.tracker.control[: self.size]
         control[:] = RESTART if chosen is None else np.where(chosen, RESTART, HOLD)
         observations = np.empty(self.shape, np.float32) if observations is None else observations
-        self._run(observations)
+        self._run(observations, is_step=False)
         control[:], self.started = STEP, True
         return observations
 
@@ -147,11 +158,11 @@ class Episodes:
         steps = self.simulator.steps_taken(index)
         return dict(zip(self.simulator.signal_rows, self._traces[index, : steps + 1].T.astype(float, "C"), strict=True))
 
-    def _run(self, observations: np.ndarray) -> None:
+    def _run(self, observations: np.ndarray, is_step: bool) -> None:
         if self._shares == 1:
             problem = run_blocks(*self._arguments, observations, 0)
         else:
-            problem = run_in_threads(self._shares, *self._arguments, observations)
+            problem = self._crew.run((*self._arguments, observations), is_step)
         if problem != FINE:
             self.started = False  # the worlds have moved on, and the tracker has not
             raise self.tracker.nan_error(problem) if problem >= 0 else self.simulator.no_room(NO_ROOM - problem)

@@ -1,7 +1,9 @@
-"""When a batch may use numba's threads, and how many."""
+"""When a batch uses numba's threads, and how many. Results never depend on it."""
 
 import os
 import threading
+from math import inf
+from time import perf_counter
 from typing import Any
 
 import numba
@@ -12,6 +14,8 @@ from stlgym.errors import InputError
 from stlgym.sim.simulator import is_whole
 
 BLOCKS_PER_THREAD = 8  # with fewer, waking a thread costs about as much as it saves
+MOST_CREDIT = 0.05  # seconds, gained or lost, that count
+RETRY_SHARE = 0.05  # of the time, spent on finding out whether threads pay again
 
 # numba's pool aborts the process if it is entered after a fork (OpenMP), or from two threads at once (workqueue).
 _pool = threading.Lock()
@@ -28,17 +32,38 @@ def count_shares(threads: int | None, blocks: int) -> int:
     return min(threads, blocks)
 
 
-def run_in_threads(shares: int, *arguments: Any) -> int:
-    """Every share of `run_blocks`: at once if the pool is free, and else in turn. Gives the first problem, or FINE."""
-    problems = np.empty(shares, np.int64)
-    if _pool.acquire(blocking=False):
+class Crew:
+    """Runs every share of `run_blocks`, and gives the first problem or FINE.
+
+    The pool's threads spin while they wait for each other, so on a machine whose cores are all busy a step can take
+    a hundred times as long as on one thread. Threads are therefore used only while they have saved time.
+    """
+
+    def __init__(self, shares: int) -> None:
+        self._problems = np.empty(shares, np.int64)
+        self._credit = 0.0  # seconds saved
+        self._alone = inf  # seconds that the fastest step on one thread took
+
+    def run(self, arguments: tuple[Any, ...], is_step: bool) -> int:
+        start = perf_counter()
+        threaded = self._credit >= 0 and (self._alone < inf or not is_step) and self._run_at_once(arguments)
+        if not threaded:
+            self._problems[:] = [run_blocks(*arguments, share) for share in range(len(self._problems))]
+        if is_step:
+            taken = perf_counter() - start
+            self._alone = self._alone if threaded else min(self._alone, taken)
+            credit = self._credit + (self._alone - taken if threaded else RETRY_SHARE * taken)
+            self._credit = min(max(credit, -MOST_CREDIT), MOST_CREDIT)
+        return next((problem for problem in self._problems.tolist() if problem != FINE), FINE)
+
+    def _run_at_once(self, arguments: tuple[Any, ...]) -> bool:
+        if not _pool.acquire(blocking=False):
+            return False
         before = numba.get_num_threads()
         try:
-            numba.set_num_threads(min(shares, before))
-            run_shares(*arguments, problems)
+            numba.set_num_threads(min(len(self._problems), before))
+            run_shares(*arguments, self._problems)
         finally:
             numba.set_num_threads(before)
             _pool.release()
-    else:
-        problems[:] = [run_blocks(*arguments, share) for share in range(shares)]
-    return next((problem for problem in problems.tolist() if problem != FINE), FINE)
+        return True

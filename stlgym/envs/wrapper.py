@@ -148,7 +148,7 @@ class STLWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def _track(self, inner: Any, info: dict, control: int) -> np.ndarray:
         """Give the tracker one sample, and build the observation."""
         self._running = False  # until the tracker has caught up with the env
-        flat = inner if self._is_flat else spaces.flatten(self.env.observation_space, inner)
+        flat: Any = inner if self._is_flat else spaces.flatten(self.env.observation_space, inner)
         sample = self._read(inner, flat, info)
         tracker, observation = self._tracker, np.empty(self._size, np.float32)
         tracker.signals[:, 0], tracker.control[0] = sample, control

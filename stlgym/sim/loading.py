@@ -44,9 +44,13 @@ def load_scenario(source: str | os.PathLike[str] | Scenario, /, **overrides: Any
     scenario = validate(Scenario, values, values.get("source", "scenario"))
     if not overrides:
         return scenario
-    for keyword, value in overrides.items():
-        values = _merge(values, _expand(keyword, _plain(value), scenario))
-    return validate(Scenario, values, f"{scenario.source} with the keywords {', '.join(overrides)}")
+    where = f"{scenario.source} with the keywords {', '.join(overrides)}"
+    for last in (False, True):  # a shorthand goes last, as it depends on which movers there are
+        for keyword, value in overrides.items():
+            if (keyword in SHORTHANDS) == last:
+                values = _merge(values, _expand(keyword, _plain(value), scenario))
+        scenario = validate(Scenario, values, where)
+    return scenario
 
 
 def validate(model: type[Model], values: Mapping[str, Any], where: str) -> Model:
@@ -111,8 +115,9 @@ def _expand(keyword: str, value: Any, scenario: Scenario) -> dict[str, Any]:
         table, field = SHORTHANDS[keyword]
         if table == "movers" and scenario.leader and not scenario.movers:
             table = "leader"
-        behaviour = getattr(scenario, table)
-        if keyword == "mover_speed" and isinstance(value, int | float) and behaviour:
+        if (behaviour := getattr(scenario, table)) is None:
+            raise ScenarioError(f"{scenario.source} has no movers for {keyword}= to change: pass movers=8 as well")
+        if keyword == "mover_speed" and isinstance(value, int | float):
             value = (min(behaviour.speed[0], value), value)
         return {table: {field: value}}
     if keyword in scenario.shapes and keyword not in Scenario.model_fields:
@@ -160,7 +165,5 @@ def _describe(model: type[Table], error: Any) -> str:
         return f"{field}: unknown key{_fix(path[-1], known)}"
     if kind == "value_error":
         return f"{field}: {error['ctx']['error']}".removeprefix(": ")
-    if kind == "tuple_type" and path[-2:-1] == ("at",):
-        return f"{field}: write a list of centres, such as [[1.0, 2.0]]"
     expected = EXPECTED.get(kind) or error["msg"].removeprefix("Input should be ")
     return f"{field}: must be {expected}, but is {value!r}"

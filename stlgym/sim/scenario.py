@@ -30,6 +30,10 @@ def _as_range(value: Any) -> Any:
     return value
 
 
+def _as_centres(value: Any) -> Any:
+    return [value] if isinstance(value, list | tuple) and value and isinstance(value[0], int | float) else value
+
+
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     if bounds[0] > bounds[1]:
         raise ValueError(f"a range is [low, high]: write [{bounds[1]:g}, {bounds[0]:g}]")
@@ -45,6 +49,7 @@ Flag = Annotated[bool, Field(strict=True)]
 Range = Annotated[tuple[Number, Number], BeforeValidator(_as_range), AfterValidator(_ordered)]
 SizeRange = Annotated[tuple[Size, Size], BeforeValidator(_as_range), AfterValidator(_ordered)]
 ShareRange = Annotated[tuple[Share, Share], BeforeValidator(_as_range), AfterValidator(_ordered)]
+Centres = Annotated[tuple[tuple[Number, Number], ...], BeforeValidator(_as_centres)]
 
 
 class Table(BaseModel):
@@ -105,7 +110,7 @@ class Shape(Placed):
     height: SizeRange | None = None
     length: SizeRange | None = None
     angle: Range = (0.0, 180.0)  # of a wall
-    at: tuple[tuple[Number, Number], ...] | None = None  # fixed centres, one for each member
+    at: Centres | None = None  # fixed centres, one for each member
     between: tuple[str, ...] = ()  # member k lies on the way from name k to name k + 1
     around: str | None = None  # shares the centre of this shape
     overlap: Flag = False  # may lie on anything, and anything on it

@@ -23,7 +23,7 @@ from stlgym.sim.state import (
 )
 
 MANOEUVRES = ("cruise", "accelerate", "left", "right", "brake")
-CREEP = np.float32(0.05)  # m/s: below it a point mass counts as facing along x
+CREEP = np.float32(1e-4)  # m/s: below it a point mass counts as facing along x
 THIRD = np.float32(1 / 3)
 
 
