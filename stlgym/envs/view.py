@@ -107,27 +107,27 @@ class View:
             if np.array_equal(samples, _up_to(signals, violation.step)):  # it is still that episode
                 return violation
         step, predicate = first_failure(self.env.stl, index, signals, self.env.scenario.steps)
-        culprit, place = ("", None) if predicate is None else self._culprit(predicate, signals, step)
-        violation = Violation(
-            step, culprit, _position(signals, "ego", step), place, culprit in self.env.scenario.mover_names
-        )
+        culprit, scenario = "" if predicate is None else self._culprit(predicate, signals, step), self.env.scenario
+        mover = _position(signals, culprit, step) if culprit in scenario.mover_names else None
+        shape = next((rank for rank, member in enumerate(scenario.members) if member.prefix == culprit), None)
+        violation = Violation(step, culprit, _position(signals, "ego", step), mover, shape)
         self._violations[index] = _up_to(signals, step), violation
         return violation
 
-    def _culprit(self, predicate: int, signals: Signals, step: int) -> tuple[str, tuple[float, float] | None]:
-        """The one object that a predicate measures the ego against, and its place; or else the predicate's text."""
+    def _culprit(self, predicate: int, signals: Signals, step: int) -> str:
+        """The one object that a predicate measures the ego against, or else the predicate's text."""
         program = self._program
         terms = (program.terms[index] for index in reachable(program.terms, [program.predicates[predicate].term]))
         owners = {program.signals[term.left].rpartition(".")[0] for term in terms if term.op == Arith.SIGNAL}
         owners -= {"", "ego"}
         groups = {owner.partition(".")[0] for owner in owners}
         if len(groups) != 1:
-            return program.labels[predicate], None
+            return program.labels[predicate]
         owner = min(owners)
         if len(owners) > 1:
             sample = {name: values[step : step + 1] for name, values in signals.items()}
             owner = Spec(f"dist(ego, `{min(groups)}`) > 0").explain(sample)[0].member or owner
-        return owner, None if owner == "arena" else _position(signals, owner, step)
+        return owner
 
 
 def _roles(program: Program) -> dict[str, Role]:
@@ -148,9 +148,8 @@ def _values(signals: Signals, prefix: str, kind: str) -> tuple[float, ...]:
     return tuple(signals[f"{prefix}.{field}"].item(0) for field in SHAPE_SIGNALS[kind])
 
 
-def _position(signals: Signals, prefix: str, step: int) -> tuple[float, float] | None:
-    """None for a wall, which has no one place."""
-    return (signals[f"{prefix}.x"].item(step), signals[f"{prefix}.y"].item(step)) if f"{prefix}.x" in signals else None
+def _position(signals: Signals, prefix: str, step: int) -> tuple[float, float]:
+    return signals[f"{prefix}.x"].item(step), signals[f"{prefix}.y"].item(step)
 
 
 def _up_to(signals: Signals, step: int) -> np.ndarray:

@@ -14,9 +14,12 @@ BORDER = 8  # pixels around the arena, so that an ego that leaves it stays in si
 FAR = 4000  # pixels; lines are cut here, because drawing one takes time in proportion to its length
 MOST_PLANS = 48  # more of either would be a blur, and slow
 MOST_FUTURES = 64
+MOST_TRAIL = 2000  # points
 RECENT = 30  # samples of the ego's trail that are drawn bright
 SURFACES = ("slippery", "heavy")
 PAINT_ORDER = (*SURFACES, "zone", "target", "hazard")
+SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1)]) / 2
+CIRCLE = np.array([(math.cos(angle), math.sin(angle)) for angle in np.linspace(0, math.tau, 49)])
 
 
 class Arena:
@@ -110,9 +113,10 @@ class Arena:
     def draw(self, frame: pygame.Surface, scene: Scene) -> None:
         frame.set_clip(self.area)
         self._draw_imagined(frame, scene)
-        trail = self.pixels(scene.ego.trail)
-        paint.stroke(frame, mix(FLOOR, theme.INK, 0.5), trail[: 1 - RECENT])
-        paint.stroke(frame, mix(FLOOR, theme.INK, 0.7), trail[-RECENT:], bold=True)
+        trail = scene.ego.trail
+        past = np.concatenate([trail[: -RECENT : 1 + len(trail) // MOST_TRAIL], trail[-RECENT:][:1]])
+        paint.stroke(frame, mix(FLOOR, theme.INK, 0.5), self.pixels(past))
+        paint.stroke(frame, mix(FLOOR, theme.INK, 0.7), self.pixels(trail[-RECENT:]), bold=True)
         if scene.movers is not None:
             self._draw_movers(frame, scene.movers)
         for requirement in scene.requirements:
@@ -163,13 +167,24 @@ class Arena:
                 paint.write(frame, movers.labels[index], paint.SMALL, theme.INK, 100, midbottom=(now[0], now[1] - 9))
 
     def _draw_violation(self, frame: pygame.Surface, violation: Violation) -> None:
-        if violation.other is not None:
-            ring = paint.stamp(frame, paint.dot(theme.VERMILION, 9, 1.5), center=self.pixels(violation.other))
-            if violation.moving:  # it has left by now, so say who it was
-                paint.write(frame, violation.culprit, paint.SMALL, theme.VERMILION, 100, midtop=ring.midbottom)
+        if violation.shape is not None:
+            self._outline(frame, self.layout.shapes[violation.shape])
+        if violation.mover is not None:  # it has left by now, so say which it was
+            ring = paint.stamp(frame, paint.dot(theme.VERMILION, 9, 1.5), center=self.pixels(violation.mover))
+            paint.write(frame, violation.culprit, paint.SMALL, theme.VERMILION, 100, midtop=ring.midbottom)
         if violation.ego is not None:
             place = paint.badge(False).get_rect(center=self.pixels(violation.ego)).clamp(self.area)
             frame.blit(paint.badge(False), place)
+
+    def _outline(self, frame: pygame.Surface, shape: Shape) -> None:
+        x, y, *size = shape.values
+        if shape.kind == "wall":
+            path = np.reshape(shape.values, (2, 2))
+        elif shape.kind == "box":
+            path = (x, y) + SQUARE * size
+        else:
+            path = (x, y) + CIRCLE * (sum(size) + (1 if size else 7) / self.scale)
+        paint.stroke(frame, theme.VERMILION, self.pixels(path), bold=True)
 
     def _draw_ego(self, frame: pygame.Surface, ego: Ego) -> None:
         sprite = paint.vehicle(self.layout.car, paint.turn(ego.heading) if self.layout.car else 0)

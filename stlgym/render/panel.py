@@ -11,7 +11,7 @@ from stlgym.render.scene import Layout, Requirement, Scene
 from stlgym.render.theme import FLOOR, mix
 
 TALLEST, WITH_TEXT, TWO_LINES, SHORTEST = 150, 62, 40, 13  # row heights in pixels
-VALUE_ROOM = 52
+VALUE_ROOM, STATE_ROOM = 52, 80
 WORDS = {None: "open", True: "satisfied", False: "violated"}
 
 
@@ -45,10 +45,10 @@ class Row:
         if self.inline:
             paint.write(frame, requirement.name, paint.SMALL, theme.INK, self.chart.left - start[0] - 4, midleft=start)
         else:
-            end = (area.right - VALUE_ROOM, self.middle)
-            colour = theme.VERDICTS[requirement.verdict]
-            state = paint.write(frame, self._state(), paint.SMALL, colour, 190, midright=end)
-            paint.write(frame, requirement.name, paint.NAME, theme.INK, state.left - start[0] - 8, midleft=start)
+            end, room = (area.right - VALUE_ROOM, self.middle), area.right - VALUE_ROOM - start[0]
+            name = paint.write(frame, requirement.name, paint.NAME, theme.INK, room - STATE_ROOM, midleft=start)
+            room -= name.width + 8
+            paint.write(frame, self._state(room), paint.SMALL, theme.VERDICTS[requirement.verdict], room, midright=end)
         for number, line in enumerate(self.lines):
             paint.write(
                 frame, line, paint.CODE, theme.MUTED, area.width, topleft=(area.left, area.top + 18 + 12 * number)
@@ -58,12 +58,16 @@ class Row:
             for y in range(self.chart.top, self.chart.bottom - 1, 4):
                 frame.fill(theme.MUTED, (round(float(self._x(requirement.deadline))), y, 1, 2))
 
-    def _state(self) -> str:
+    def _state(self, room: int) -> str:
+        """The verdict in words. A violation's badge says as much as its first word, which goes where room is short."""
         violation = self.requirement.violation
         if violation is None:
             return WORDS[self.requirement.verdict]
-        moment = f"violated at {round(violation.step * self.layout.dt, 3):g} s"
-        return f"{moment}: {violation.culprit}" if violation.culprit else moment
+        detail = f"at {round(violation.step * self.layout.dt, 3):g} s" + f": {violation.culprit}" * bool(
+            violation.culprit
+        )
+        full = f"{WORDS[False]} {detail}"
+        return full if paint.fit(full, paint.SMALL, room) == full else detail
 
     def draw(self, frame: pygame.Surface, requirement: Requirement) -> None:
         style = paint.SMALL if self.inline else paint.BODY

@@ -83,7 +83,9 @@ def _legend(scene: Scene) -> list[tuple[str, pygame.Surface]]:
     entries = [("ego", paint.vehicle(layout.car, 0))]
     if layout.modes:
         entries += [(name, paint.dart(colour, 0)) for name, colour in zip(layout.modes, theme.MODES, strict=False)]
-        entries.append(("unseen", paint.dart(theme.MUTED, 0, False)))
+        entries.append(("unseen", paint.dart(theme.MODES[0], 0, False)))
+        if overlay.futures is not None:
+            entries.append(("imagined", paint.dash(theme.mix(theme.FLOOR, theme.MODES[0], 0.3))))
     if overlay.plans is not None:
         entries += [("safe plan", paint.dash(theme.SAFE_PLAN)), ("unsafe", paint.dash(theme.UNSAFE_PLAN))]
     if overlay.chosen is not None:

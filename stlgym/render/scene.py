@@ -56,8 +56,8 @@ class Violation:
     step: int
     culprit: str = ""  # the object or predicate to blame
     ego: tuple[float, float] | None = None  # where the ego was
-    other: tuple[float, float] | None = None  # where the object was
-    moving: bool = False  # the object is a mover
+    mover: tuple[float, float] | None = None  # where the object was, if it is a mover
+    shape: int | None = None  # or else its index in Layout.shapes
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The colours. Hues are those of Okabe and Ito, which stay apart under the common kinds of colour blindness."""
+"""The colours. Hues follow Okabe and Ito's for colour blindness, adjusted to a dark page."""
 
 Colour = tuple[int, int, int]
 
@@ -15,17 +15,18 @@ INK = (240, 243, 248)
 GRID = mix(FLOOR, INK, 0.04)
 RULE = mix(FLOOR, INK, 0.2)
 MUTED = (152, 163, 181)
+PALE = (212, 216, 222)
 
 GREEN = (20, 190, 143)
 VERMILION = (240, 104, 44)
-SKY = (86, 180, 233)
+SKY = (70, 170, 245)
 YELLOW = (240, 228, 66)
-PINK = (214, 128, 178)
+PINK = (208, 104, 150)
 ORANGE = (230, 159, 0)
-HUES = (GREEN, VERMILION, SKY, YELLOW, PINK, ORANGE, MUTED)
+HUES = (GREEN, VERMILION, SKY, YELLOW, PINK, ORANGE, MUTED, PALE)
 
 TINT = 0.2  # the opacity of a filled area
-MODES = (MUTED, YELLOW, SKY, PINK)
+MODES = (PALE, YELLOW, SKY, PINK)  # a mid grey would pass for PINK without green cones
 VERDICTS = {None: SKY, True: GREEN, False: VERMILION}
 ROLES = {"target": GREEN, "hazard": VERMILION, "slippery": SKY, "heavy": ORANGE, "zone": ORANGE}
 SAFE_PLAN = mix(FLOOR, GREEN, 0.5)

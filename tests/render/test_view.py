@@ -101,7 +101,7 @@ def test_a_violation_names_the_mover_that_came_too_near():
     mover = gaps[:, step].argmin()
     assert row.text == "always dist(ego, movers) > 2"
     assert (row.violation.step, row.violation.culprit) == (step, f"movers.{mover}")
-    assert row.violation.other == tuple(places[mover, :, step])
+    assert row.violation.mover == tuple(places[mover, :, step])
 
 
 def test_the_scene_holds_the_true_modes_dropouts_and_roles():
