@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from stlgym.stl.numba_short import evaluate_short
 
 from stlgym.stl import numba_engine
 from stlgym.stl.batch import Batch, check_lengths, check_tau, gather, is_tensor, signal_names
 from stlgym.stl.numba_engine import from_predicates
+from stlgym.stl.numba_short import evaluate_short
 from stlgym.stl.program import Program
 
 __all__ = ["from_predicates", "node_traces", "robustness", "satisfied", "signal_names", "term_traces", "trace"]

@@ -43,7 +43,8 @@ def encode_terms(terms: tuple[Term, ...], outputs: Sequence[int], signals: int, 
     steps = {index: terms[index].operands for index in needed if terms[index].op != Arith.SIGNAL}
     rows, end = assign_rows(dict(steps), set(needed if keep_all else outputs), signals)
     rows |= {index: terms[index].left for index in needed if index not in steps}
-    code, constants = [], []
+    code: list[tuple[int, int, int, int]] = []
+    constants: list[float] = []
     for index, operands in steps.items():
         if operands:
             code.append((terms[index].op, rows[index], rows[operands[0]], rows[operands[-1]]))
