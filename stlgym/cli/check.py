@@ -60,7 +60,7 @@ class Command:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             spec = load_untimed(self.spec, params) if self.dt is None else Spec.load(self.spec, self.dt, params)
-            report = self.outline(spec) if self.log is None else self.score(spec, self.log)
+            report = self.outline(spec) if self.log is None else self.score(spec, self.log, params)
         report["remarks"] += dict.fromkeys(str(each.message) for each in caught if each.category is UserWarning)
         if self.json:
             print(json.dumps(plain({"format": FORMAT, **report}), indent=2))
@@ -93,14 +93,21 @@ class Command:
             "remarks": [],
         }
 
-    def score(self, spec: Spec, path: Path) -> Report:
+    def score(self, spec: Spec, path: Path, asked: dict[str, float]) -> Report:
         from stlgym.stl.logs.log import read_log
 
         log = read_log(path, spec, self.dt, self.time, self.decimal)
         remarks = []
         if log.dt is None and any(episode.steps > 1 for episode in log.episodes):
             remarks.append("the log has no time column, so dt was taken to be 1; pass --dt or --time if that is wrong")
-        spec = spec.replace(dt=log.dt or (1.0 if remarks else spec.dt), ends=self.ends or log.ends)
+        dt = log.dt or (1.0 if remarks else spec.dt)
+        own = spec.params
+        recorded = {name: value for name, value in log.params.items() if name not in asked and value != own[name]}
+        remarks += [
+            f"{name} = {value:g} as recorded in the log; for the spec's value, pass --param {name}={own[name]:g}"
+            for name, value in recorded.items()
+        ]
+        spec = spec.replace(dt=dt, ends=self.ends or log.ends, params=recorded)
         explanations = [_explain(spec, episode) for episode in log.episodes]
         if self.plot:
             _draw(spec, log.episodes, explanations, path.name, self.plot)
@@ -109,6 +116,7 @@ class Command:
             "log": str(path),
             "dt": spec.dt,
             "ends": spec.ends,
+            "params": spec.params,
             "samples": sum(episode.steps for episode in log.episodes),
             "remarks": remarks,
         }

@@ -138,12 +138,12 @@ class _Builder:
 
     def signal(self, name: str) -> int:
         if self.names is not None and name not in self.names:
-            raise self.unknown("signal", name, [*self.names, *self.meaning.params])
+            raise self.unknown("signal", name, list(self.names))
         return self.add(Term(Arith.SIGNAL, intern(self.signals, name)))
 
     def unknown(self, kind: str, name: str, known: list[str]) -> Mistake:
         lowered = {str(other).lower(): other for other in known}
-        hint = suggest(name, map(str, known))
+        hint = suggest(name, [*map(str, known), *self.meaning.params])
         if name.lower() in lowered:
             hint = f", did you mean {lowered[name.lower()]!r}?"
         if not hint:

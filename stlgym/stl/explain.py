@@ -12,6 +12,7 @@ from stlgym.stl.lower import Lowered
 from stlgym.stl.program import PAST, UNBOUNDED, UNIVERSAL, Arith, Logic, Node, Program
 
 TINY = 1e-300
+KEPT_VALUES = 10**7
 
 
 def explain(
@@ -38,6 +39,7 @@ class _Walk:
         self.holds = offline.node_traces(program, signals, boolean=True) > 0  # [nodes, T]
         self.robustness = offline.node_traces(program, signals)  # [nodes, T]
         self.steps = self.holds.shape[1]
+        self.samples: dict[int, np.ndarray] = {}
         self.horizons = remarks.horizons(program.nodes)
         columns = gather(program.signals, signals).columns
         host = (column.detach().cpu().double().numpy() if is_tensor(column) else column for column in columns)
@@ -138,11 +140,20 @@ class _Walk:
         label, margin = self.program.labels[predicate], float(self.robustness[index, step]) + 0.0
         return dict(cause="predicate", step=step, predicate=label, margin=margin, member=member, values=values)
 
+    def terms_at(self, step: int) -> np.ndarray:
+        """[terms]. Many requirements are decided at one step, so the values are kept."""
+        if step not in self.samples:
+            if len(self.samples) * len(self.program.terms) > KEPT_VALUES:
+                self.samples.clear()
+            sample = {
+                name: column[step : step + 1] for name, column in zip(self.program.signals, self.columns, strict=True)
+            }
+            self.samples[step] = offline.term_traces(self.program, sample or {"": [0.0]})[:, 0]
+        return self.samples[step]
+
     def sources(self, root: int, step: int) -> tuple[str | None, dict[str, float]]:
         """The nearest member of each group that a term's value comes from, and the signals that it comes from."""
-        names = self.program.signals
-        sample = {name: column[step : step + 1] for name, column in zip(names, self.columns, strict=True)}
-        values = offline.term_traces(self.program, sample or {"": [0.0]})[:, 0]
+        names, values = self.program.signals, self.terms_at(step)
         members, signals, seen, stack = [], {}, set(), [(root, False)]
         while stack:
             index, in_group = stack.pop()

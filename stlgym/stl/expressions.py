@@ -1,6 +1,7 @@
 """Reads expressions: looks names up, tells formulas from numbers and shapes, and expands derived operators."""
 
 import math
+import re
 from collections.abc import Mapping
 from functools import reduce
 from typing import Any, NamedTuple
@@ -46,6 +47,7 @@ FUNCTIONS = {
     **FIELDS,
     "group": ("shape", "..."),
 }
+_COMMENT = re.compile(r"(`[^`]*`)|(?:#|//).*|/\*[\s\S]*?(?:\*/|\Z)")  # the group keeps quoted names whole
 
 
 class Value(NamedTuple):
@@ -79,7 +81,8 @@ class Expressions(Transformer_NonRecursive):
             self.defined.setdefault(name.value, name.start_pos)
 
     def text(self, value: Value, limit: int = 80) -> str:
-        return shorten(self.source.text[value.start : min(value.end, value.start + 5 * limit)], limit)
+        written = self.source.text[value.start : min(value.end, value.start + 5 * limit)]
+        return shorten(_COMMENT.sub(r"\1", written), limit)
 
     def add(self, expr: Expr, at: int) -> int:
         index = intern(self.table, expr)

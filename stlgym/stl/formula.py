@@ -73,6 +73,7 @@ class Meaning:
     places: list[int] = field(default_factory=list)  # where each Expr first appears in the text
     requirements: dict[str, Formula] = field(default_factory=dict)
     formulas: dict[str, Formula] = field(default_factory=dict)  # those named with := or =
+    texts: dict[str, str] = field(default_factory=dict)  # each requirement as written, on one line
     params: dict[str, float] = field(default_factory=dict)
     # The span of each `require name:`, or the empty span before each formula that has no name.
     heads: list[tuple[str, int, int]] = field(default_factory=list)

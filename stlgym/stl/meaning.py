@@ -11,7 +11,7 @@ from stlgym.stl.expressions import Expressions, Value, set_aside
 from stlgym.stl.formula import Formula, Meaning
 from stlgym.stl.program import Arith
 from stlgym.stl.source import Mistake, Source
-from stlgym.stl.syntax import parse
+from stlgym.stl.syntax import MAX_TEXT, parse
 
 UNNAMED = "spec"  # the name of a formula that stands alone
 
@@ -47,7 +47,7 @@ def _quoted(name: str) -> str:
 class _Statements(Expressions):
     def __init__(self, source: Source, params: Mapping[str, float], tree: Tree) -> None:
         super().__init__(source, params, tree)
-        self.last: tuple[str, Formula] | None = None
+        self.last: tuple[str, Value] | None = None
         self.unnamed: list[int] = []
         self.assigned: list[tuple[Token, Token, bool]] = []  # name, `=`, and whether the value is a constant
 
@@ -63,7 +63,7 @@ class _Statements(Expressions):
         self.scope[name.value] = value.content
         if isinstance(value.content, Formula):
             self.meaning.formulas[name.value] = value.content
-            self.last = (name.value, value.content)
+            self.last = (name.value, value)
         elif sign.value == "=":
             self.assigned.append((name, sign, self.meaning.exprs[value.content].op == Arith.CONST))
 
@@ -80,10 +80,11 @@ class _Statements(Expressions):
         if name in requirements:
             raise Mistake(f"two requirements are called {name!r}; rename one", (label or keyword).start_pos)
         requirements[name] = self.scope[set_aside(name)] = formula
+        self.meaning.texts[name] = self.text(value, MAX_TEXT)
         self.meaning.heads.append((name, meta.start_pos, (colon or keyword).end_pos or 0))
 
     def formula(self, _meta: Meta, value: Value) -> None:
-        self.last = (UNNAMED, self.as_formula(value))
+        self.last = (UNNAMED, value._replace(content=self.as_formula(value)))
         self.unnamed.append(value.start)
 
     def finish(self) -> Meaning:
@@ -105,8 +106,9 @@ class _Statements(Expressions):
     def require_last(self) -> None:
         if self.last is None:
             raise Mistake("the spec has no formula; write one, such as always (x > 0)", len(self.source.text.rstrip()))
-        name, formula = self.last
-        self.meaning.requirements[name] = formula
+        name, value = self.last
+        formula = self.meaning.requirements[name] = self.as_formula(value)
+        self.meaning.texts[name] = self.text(value, MAX_TEXT)
         self.meaning.heads = [(f"{UNNAMED} {number}", at, at) for number, at in enumerate(self.unnamed, 1)]
         self.meaning.ignored = self.unnamed
         if self.meaning.formulas.get(name) is not formula:

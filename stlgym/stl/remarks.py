@@ -1,5 +1,6 @@
 """Ways in which a requirement may say less than its author meant."""
 
+import heapq
 from collections.abc import Iterator
 
 import numpy as np
@@ -65,10 +66,9 @@ def idle_premises(logic: Lowered, root: int, holds: np.ndarray) -> Iterator[str]
 
 def _times_read(nodes: tuple[Node, ...], root: int, steps: int) -> dict[int, tuple[int, int]]:
     """The first and last step at which the root's value at step 0 can depend on each node, root first."""
-    pending, spans = {root: (0, 0)}, {}
-    for index in range(root, -1, -1):
-        if index not in pending:
-            continue
+    pending, spans, queue = {root: (0, 0)}, {}, [-root]  # readers have higher indices than what they read
+    while queue:
+        index = -heapq.heappop(queue)
         node, (first, last) = nodes[index], pending.pop(index)
         spans[index] = (first, last)
         for side, operand in enumerate(node.operands):
@@ -76,8 +76,8 @@ def _times_read(nodes: tuple[Node, ...], root: int, steps: int) -> dict[int, tup
             start, end = (first - node.hi, last - lo) if node.op in PAST else (first + lo, last + node.hi)
             start, end = max(start, 0), min(end, steps - 1)
             if start <= end:
+                if operand not in pending:
+                    heapq.heappush(queue, -operand)
                 known = pending.get(operand, (start, end))
                 pending[operand] = (min(start, known[0]), max(end, known[1]))
-        if not pending:
-            break
     return spans

@@ -95,6 +95,11 @@ class Spec:
         return self._unbound.names
 
     @property
+    def formulas(self) -> dict[str, str]:
+        """Each requirement as it was written, on one line."""
+        return dict(self._meaning.texts)
+
+    @property
     def horizons(self) -> dict[str, float]:
         """How far ahead in time each requirement's bounded windows look."""
         ahead = horizons(self._logic.nodes)

@@ -21,6 +21,8 @@ MAX_COLUMNS = 100_000
 DELIMITERS = (",", "\t", ";", "|", " ")
 TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "on": "1", "off": "0"}
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,]+([eE][-+]?\d+)?")
+_FAILED_CELL = r"#[^\sa-z1-9]*"  # a spreadsheet's #VALUE! or #DIV/0!, which is no comment
+_NOT_UNITS = {*TRUTHS, "nan", "na", "n/a", "null", "none", "inf", "-inf"}
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -67,7 +69,9 @@ class Delimited:
             cells = frame[column][skipped]
             skipped[skipped] = cells.isna() if _is_numeric(cells) else _stripped(cells) == ""
         if not _is_numeric(frame[0]):
-            skipped |= _stripped(frame[0]).str.startswith("#").to_numpy()
+            first = _stripped(frame[0])
+            failed = first.str.fullmatch(_FAILED_CELL) & (frame[1].notna() | (width == 1))
+            skipped |= (first.str.startswith("#") & ~failed).to_numpy()
         self.frame = frame[~skipped] if skipped.any() else frame
         extra = self.frame[width].dropna()
         if len(extra := extra[_stripped(extra) != ""]):
@@ -201,4 +205,16 @@ def _find_header(head: list[str], expected: Collection[str]) -> _Layout | None:
             score = (matches, len(words) if matches or delimiter != " " else 0)
             if score > best:
                 best, layout = score, _Layout(delimiter, index, titles, rows[index + 1 :])
-    return layout
+    return layout and _with_units(layout)
+
+
+def _with_units(layout: _Layout) -> _Layout:
+    """Joins a row of units to the header above it."""
+    units = [cell.strip("()[]") for cell in next(iter(layout.sample), [])]
+    is_data = any(_NUMBER.match(cell) or cell.lower() in _NOT_UNITS or cell.startswith("#") for cell in units)
+    if is_data or len(units) != len(layout.titles) or len(list(filter(None, units))) < 2:
+        return layout
+    titles = [
+        f"{title} ({unit})" if title and unit else title for title, unit in zip(layout.titles, units, strict=True)
+    ]
+    return _Layout(layout.delimiter, layout.header + 1, titles, layout.sample[1:])

@@ -27,6 +27,7 @@ class Log(NamedTuple):
     episodes: list[Episode]
     dt: float | None
     ends: str | None  # as recorded
+    params: dict[str, float]  # likewise
 
 
 def read_log(
@@ -34,15 +35,20 @@ def read_log(
 ) -> Log:
     """`dt` must agree with the time column. `time` names that column, or is "none"; `decimal` is "." or ","."""
     table = _open(path, spec, time, decimal)
+    if not table.names:
+        raise InputError(f"{path} has no columns")
     titles = titles_by_name(table.names)
     signals = {name: titles[name] for name in spec.program(titles).signals}
     time = _time_column(path, titles, list(signals.values()), time)
     episode, ends = (
         next((title for title in table.names if title.lower() == key), None) for key in ("episode", "ends")
     )
-    table.load([title for title in dict.fromkeys([*signals.values(), time, episode, ends]) if title] or table.names[:1])
+    settings = {name: titles[f"param.{name}"] for name in spec.params if f"param.{name}" in titles}
+    used = [title for title in dict.fromkeys([*signals.values(), time, episode, ends, *settings.values()]) if title]
+    used = used or [table.names[0]]
+    table.load(used)
     columns = {name: table.numbers(title) for name, title in signals.items()}
-    count = len(table.cells(time or episode or next(iter(signals.values()), None) or ends or table.names[0]))
+    count = len(table.cells(used[0]))
     groups = _episodes(table, episode) if episode else {None: np.arange(count)}
     times = clock.read_times(table, time) if time else None
     if times is not None and (measured := clock.even_step(table, times, list(groups.values()))):
@@ -58,7 +64,12 @@ def read_log(
         values |= {name: column[rows] if episode else column for name, column in columns.items()}
         episodes.append(Episode(label, 0.0 if times is None else float(times[rows[0]]), len(rows), values))
     recorded = str(table.cells(ends)[0]).lower() if ends else None
-    return Log(episodes, dt, recorded if recorded in ENDS else None)
+    return Log(
+        episodes,
+        dt,
+        recorded if recorded in ENDS else None,
+        {name: _setting(table, title) for name, title in settings.items()},
+    )
 
 
 def _open(path: Path, spec: Spec, time: str | None, decimal: str | None) -> Table:
@@ -71,6 +82,13 @@ def _open(path: Path, spec: Spec, time: str | None, decimal: str | None) -> Tabl
     signals = [name.lower() for name in spec.program().signals]
     expected = {*signals, *(name.partition(".")[0] for name in signals), *clock.NAMES, (time or "time").lower()}
     return Delimited(path, expected, decimal)
+
+
+def _setting(table: Table, title: str) -> float:
+    values = table.numbers(title)
+    if (changed := values != values[0]).any():
+        raise InputError(f"{table.place(int(changed.argmax()))}: {title!r} changes; check one recording at a time")
+    return float(values[0])
 
 
 def _time_column(path: Path, titles: dict[str, str], signals: list[str], asked: str | None) -> str | None:
