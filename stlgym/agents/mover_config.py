@@ -8,7 +8,7 @@ from stlgym.errors import InputError
 
 @dataclass(frozen=True)
 class MoverConfig:
-    hidden: int = 32
+    hidden: int = 16
     """Size of the GRU's state."""
     gate: bool = True
     """False holds beta at 0, and the rules then play no part at all."""

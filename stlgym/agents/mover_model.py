@@ -101,7 +101,7 @@ class MoverModel(nn.Module):
         anew = _shaped("first", first, bool, shape[:1])[:, None] | ~belief.known
         if not seen.size:
             return belief
-        position, scene = network.tensor(positions.reshape(-1, 2)), network.scene(_static(static, shape[:1]))
+        position, scene = network.tensor(positions.reshape(-1, 2)), network.scene(_static(static, shape[:1]), *shape)
         tracks = network.observe(belief.tracks, position, network.tensor(seen.reshape(-1, 1)), scene)[0]
         if anew.any():
             where = network.tensor(anew.reshape(-1)).bool()
@@ -125,7 +125,8 @@ class MoverModel(nn.Module):
         if not belief.known.size:
             return np.empty((batch, horizon, movers, 2, samples), np.float32)
         draws = network.draw(rng, batch * movers, math.ceil(horizon / network.stride), samples)
-        paths = network.imagine(belief.tracks, network.scene(_static(static, (batch,))), draws)[0]
+        scene = network.scene(_static(static, (batch,)), batch, movers * samples)
+        paths = network.imagine(belief.tracks, scene, draws)[0]
         return paths[:horizon].unflatten(2, (batch, movers)).permute(2, 0, 3, 1, 4).contiguous().numpy(force=True)
 
     def remember(self, positions: np.ndarray, seen: np.ndarray, static: Mapping[str, float]) -> None:

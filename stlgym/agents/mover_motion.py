@@ -1,6 +1,6 @@
 """The kinematic integrator, and the look-ahead that turns each expert's manoeuvre into signals for the rules."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -8,8 +8,6 @@ from torch import Tensor
 
 from stlgym.stl.program import UNBOUNDED
 from stlgym.stl.spec import Spec
-
-OWN_SIGNALS = ("self.x", "self.y", "self.speed")
 
 
 class Pose(NamedTuple):
@@ -38,32 +36,11 @@ def travel(start: Pose, acceleration: Tensor, turn_rate: Tensor, times: Tensor, 
     return Pose(x, y, heading, speed)
 
 
-class LookAhead:
-    """Where along a rollout the rules are scored, for movers in G layouts with equally many in each."""
-
-    def __init__(self, rules: Spec, dt: float, seconds: float, every: float) -> None:
-        rules = rules.replace(dt=dt)
-        # Skipping steps would change what a bounded window, `next` or `prev` means.
-        timeless = all(node.lo == 0 and node.hi in (0, UNBOUNDED) for node in rules.program().nodes)
-        self.rules, self.dt = rules, dt
-        self.stride = max(1, round(every / dt)) if timeless else 1
-        self.points = max(1, round(seconds / (self.stride * dt)))
-
-    def scene(self, static: Mapping[str, Tensor], device: torch.device) -> "Scene":
-        """What all the decisions of one call share.  signal name -> [G]"""
-        used = self.rules.program((*static, *OWN_SIGNALS)).signals
-        # A shape's kind is read from its signals' names, so a used shape keeps its unused signals too.
-        shapes = {name.partition(".")[0] for name in used} | {name[:-6] for name in static if name.endswith(".count")}
-        names = [name for name in static if name.partition(".")[0] in shapes]
-        signals = {name: static[name].view(-1, 1, 1).expand(-1, 1, self.points) for name in names}
-        middles = torch.arange(self.points, device=device) * self.stride + (self.stride + 1) / 2
-        layouts = len(static[names[0]]) if names else 1
-        return Scene(signals, layouts, (middles * self.dt).view(-1, 1, 1), self.stride * self.dt)
-
-
 class Scene(NamedTuple):
-    static: dict[str, Tensor]  # signal name -> [G,1,H]
-    layouts: int  # G
+    """What the look-aheads of B movers share. The movers lie in G layouts, in order and in equal shares."""
+
+    static: dict[str, Tensor]  # signal name -> `shape`
+    shape: tuple[int, int, int, int]  # M, G, B/G, H
     times: Tensor  # [H,1,1]
     duration: float
 
@@ -71,5 +48,23 @@ class Scene(NamedTuple):
         """Each expert's signals [M,G,B/G,H], from poses [B] and manoeuvres [B,M,2]."""
         acceleration, turn_rate = manoeuvres.permute(2, 1, 0).contiguous()  # movers last, so that loops vectorise
         x, y, _, speed = travel(start, acceleration, turn_rate, self.times, self.duration)
-        own = (value.unflatten(2, (self.layouts, -1)).permute(1, 2, 3, 0) for value in (x, y, speed))
-        return self.static | dict(zip(OWN_SIGNALS, own, strict=True))
+        own = {"self.x": x, "self.y": y, "self.speed": speed}
+        return self.static | {name: value.permute(1, 2, 0).view(self.shape) for name, value in own.items()}
+
+
+class LookAhead:
+    """The points of a rollout at which the rules are scored. The first of them is the rules' time 0."""
+
+    def __init__(self, rules: Spec, dt: float, seconds: float, every: float) -> None:
+        self.rules, self.dt = rules.replace(dt=dt), dt
+        # Skipping steps would change what a bounded window, `next` or `prev` means.
+        timeless = all(node.lo == 0 and node.hi in (0, UNBOUNDED) for node in self.rules.program().nodes)
+        self.stride = max(1, round(every / dt)) if timeless else 1
+        self.points = max(1, round(seconds / (self.stride * dt)))
+
+    def scene(self, names: Iterable[str], values: Tensor, experts: int, movers: int) -> Scene:
+        """`values` [names,G] holds the static signals of layouts with `movers` in each."""
+        shape = (experts, values.shape[1], movers, self.points)
+        static = dict(zip(names, values[:, None, :, None, None].expand(-1, *shape), strict=True))
+        middles = torch.arange(self.points, device=values.device) * self.stride + (self.stride + 1) / 2
+        return Scene(static, shape, (middles * self.dt).view(-1, 1, 1), self.stride * self.dt)

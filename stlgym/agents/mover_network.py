@@ -63,7 +63,7 @@ class MoverNetwork(nn.Module):
         self.stride = max(1, round(config.decide_every / dt))
         self.look_ahead: LookAhead | None = None
         cap = NEAR if config.capped else None
-        self.gate = STLGate(None, beta=2.0 if config.gate else 0.0, learn_beta=config.gate, cap=cap, softness=0.2)
+        self.gate = STLGate(None, beta=5.0 if config.gate else 0.0, learn_beta=config.gate, cap=cap, softness=0.2)
         cruise = torch.eye(MODES)[0]
         self.first_logits = nn.Parameter(cruise.clone())
         self.logits = nn.Parameter(math.log(5.0 / dt) * torch.eye(MODES) + cruise)  # a mode lasts about a second
@@ -87,12 +87,12 @@ class MoverNetwork(nn.Module):
         """A float32 copy on this network's device."""
         return torch.from_numpy(np.array(array, np.float32)).to(self.knots.device, non_blocking=True)
 
-    def scene(self, static: Mapping[str, np.ndarray]) -> Scene | None:
-        """signal name -> [G]. The B movers of a later call lie in these G layouts, in order and in equal shares."""
+    def scene(self, static: Mapping[str, np.ndarray], layouts: int, movers: int) -> Scene | None:
+        """For `movers` in each layout, or None without rules.  signal name -> [layouts]"""
         if self.look_ahead is None:
             return None
-        values = self.tensor(np.array(list(static.values())))
-        return self.look_ahead.scene(dict(zip(static, values, strict=True)), values.device)
+        values = self.tensor(np.array(list(static.values())).reshape(-1, layouts))
+        return self.look_ahead.scene(static, values, MODES, movers)
 
     def begin(self, position: Tensor) -> Tracks:
         """Movers seen once, at `position` [B,2]."""
@@ -178,9 +178,7 @@ class MoverNetwork(nn.Module):
     @torch.no_grad()
     def _score(self, pose: Pose, manoeuvres: Tensor, scene: Scene) -> Tensor:
         """rho [B,M,1]"""
-        rollouts = scene.rollouts(pose, manoeuvres)
-        robustness = self.gate.robustness(rollouts).expand(*rollouts["self.x"].shape[:-1], 1)
-        return robustness.flatten(1, 2).transpose(0, 1).contiguous()
+        return self.gate.robustness(scene.rollouts(pose, manoeuvres)).flatten(1, 2).transpose(0, 1).contiguous()
 
     def _drift(self, seconds: float) -> Tensor:
         return self.log_drift.exp() * math.sqrt(seconds)

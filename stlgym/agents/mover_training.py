@@ -35,15 +35,14 @@ def losses(network: MoverNetwork, windows: Windows, rng: np.random.Generator) ->
     """Both losses on windows of burn_in + window + forecast * stride steps."""
     config, stride = network.config, network.stride
     positions, seen = network.tensor(windows.positions), network.tensor(windows.seen)  # [T,B,2], [T,B]
-    scene, now = network.scene(windows.static), config.burn_in + config.window - 1
+    scene, now = network.scene(windows.static, config.batch, 1), config.burn_in + config.window - 1
     tracks, evidence = network.begin(positions[0]), []
     for t in range(1, now + 1):
         with torch.set_grad_enabled(t >= config.burn_in):
             tracks, log_evidence = network.observe(tracks, positions[t], seen[t].unsqueeze(-1), scene)
         evidence.append(log_evidence)
-    paths, chances = network.imagine(
-        tracks, scene, network.draw(rng, len(windows.seen[0]), config.forecast, 1 + FUTURES)
-    )
+    draws = network.draw(rng, config.batch, config.forecast, 1 + FUTURES)  # sample 0 is not random, and goes unscored
+    paths, chances = network.imagine(tracks, network.scene(windows.static, config.batch, 1 + FUTURES), draws)
     later = slice(now + stride, None, stride)
     scores = energy_score(paths[stride - 1 :: stride, ..., 1:], chances[..., 1:], positions[later].mT)
     seconds = torch.arange(1, config.forecast + 1, device=seen.device).unsqueeze(1) * (stride * network.dt)
@@ -61,8 +60,10 @@ def energy_score(samples: Tensor, log_chances: Tensor, truth: Tensor) -> Tensor:
     others = samples.shape[-1] - 1
     error = _length(samples - truth.unsqueeze(-1))
     spread = _length(samples.unsqueeze(-1) - samples.unsqueeze(-2)).sum(-1) / others
-    blame = (error - spread).detach()
-    advantage = (blame - blame.mean(-1, keepdim=True)) * (others + 1) / others
+    # A baseline that depended on the sample itself would bias the gradient, so its pairs are left out too.
+    others_error = (error.sum(-1, keepdim=True) - error) / others
+    others_spread = (spread.sum(-1, keepdim=True) - 2 * spread) / (others - 1)
+    advantage = (error - spread - (others_error - others_spread)).detach()
     return (error - spread / 2 + advantage * (log_chances - log_chances.detach())).mean(-1)
 
 
