@@ -35,7 +35,7 @@ _FOLDS = {
 def fold(op: Arith, values: Iterable[float], at: int) -> float:
     """An operation on constants."""
     with np.errstate(all="ignore"):
-        result = float(_FOLDS[op](*values))  # type: ignore[operator]
+        result = float(_FOLDS[op](*values))
     if math.isnan(result):
         raise Mistake("this has no value, like 0 / 0, inf - inf or sqrt(-1); change its constants", at)
     return result

@@ -148,7 +148,7 @@ class _Walk:
             sample = {
                 name: column[step : step + 1] for name, column in zip(self.program.signals, self.columns, strict=True)
             }
-            self.samples[step] = offline.term_traces(self.program, sample or {"": [0.0]})[:, 0]
+            self.samples[step] = offline.term_traces(self.program, sample or {"": np.zeros(1)})[:, 0]
         return self.samples[step]
 
     def sources(self, root: int, step: int) -> tuple[str | None, dict[str, float]]:

@@ -77,7 +77,8 @@ class Expressions(Transformer_NonRecursive):
         naming = [statement for statement in tree.children if statement.data == "definition"]
         naming += [part for statement in tree.children if statement.data == "parameters" for part in statement.children]
         self.defined: dict[str, int] = {}  # where each name is first given a meaning
-        for name in sorted((part.children[0] for part in naming), key=lambda name: name.start_pos):
+        names: list[Any] = [part.children[0] for part in naming]
+        for name in sorted(names, key=lambda name: name.start_pos):
             self.defined.setdefault(name.value, name.start_pos)
 
     def text(self, value: Value, limit: int = 80) -> str:
