@@ -11,7 +11,12 @@ from stlgym.experiments.episodes import play_episode
 from stlgym.render.video import Quantiser, paletted
 
 FOLDER = Path(__file__).parent / "images"
-STEPS = {"delivery": 90, "escort": 150, "patrol": 190}  # where there is most to see; 45 for the others
+STEPS = {
+    "delivery": 72,
+    "escort": 110,
+    "patrol": 190,
+    "reach_avoid": 24,
+}  # where there is most to see; 45 for the others
 
 
 def draw(env_id: str, agent: str, step: int, name: str) -> None:

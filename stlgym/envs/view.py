@@ -34,7 +34,7 @@ class View:
         names = tuple(env.signals())
         self._program = env.stl.program(names)
         self._timelines = Timelines(env.stl, names, scenario.steps)
-        self._texts = getattr(env.stl, "formulas", dict.fromkeys(env.stl.names, ""))
+        self._texts = env.stl.formulas
         self._title = Path(scenario.source).stem.title().replace("_", "")
         roles = _roles(self._program)
         self._members = [(member, _role(member, roles)) for member in scenario.members]

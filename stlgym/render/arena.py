@@ -31,6 +31,7 @@ class Arena:
         self.scale = min((area.width - 2 * BORDER) / width, (area.height - 2 * BORDER) / height)  # pixels a metre
         self._gain = np.array([self.scale, -self.scale])
         self._origin = area.center - self._gain * (x, y)
+        self._labels = self._place_labels()
 
     def pixels(self, points: np.ndarray | tuple[float, ...]) -> np.ndarray:
         """[..., 2] from metres to the frame."""
@@ -51,9 +52,6 @@ class Arena:
             self._draw_shape(fine, shape)
         pygame.draw.rect(fine, theme.RULE, floor, FINE)
         frame.blit(pygame.transform.smoothscale(fine, self.area.size), self.area)
-        frame.set_clip(self.area)
-        self._draw_labels(frame)
-        frame.set_clip(None)
 
     def _fine(self, point: tuple[float, ...]) -> list[float]:
         return ((self.pixels(point) - self.area.topleft) * FINE).tolist()
@@ -86,18 +84,20 @@ class Arena:
             pygame.draw.line(fine, edge, (x - arm, y - arm), (x + arm, y + arm), FINE + 2)
             pygame.draw.line(fine, edge, (x - arm, y + arm), (x + arm, y - arm), FINE + 2)
 
-    def _draw_labels(self, frame: pygame.Surface) -> None:
+    def _place_labels(self) -> list[tuple[Shape, pygame.Rect]]:
         """Each name once, at the first of its shapes and places where it covers no other label."""
-        taken: list[pygame.Rect] = []
+        labels: list[tuple[Shape, pygame.Rect]] = []
         pending = {shape.name for shape in self.layout.shapes}
         for shape in sorted(self.layout.shapes, key=lambda shape: shape.role != "target"):
             if shape.name not in pending:
                 continue
             size = paint.font(paint.SMALL).size(paint.fit(shape.name, paint.SMALL, 100))
+            taken = [place for _, place in labels]
             free = [place for place in self._label_places(shape, size) if place.collidelist(taken) < 0]
             if free:
                 pending.remove(shape.name)
-                taken.append(paint.write(frame, shape.name, paint.SMALL, _colour(shape), 100, center=free[0].center))
+                labels.append((shape, free[0]))
+        return labels
 
     def _label_places(self, shape: Shape, size: tuple[int, int]) -> list[pygame.Rect]:
         values = np.array(shape.values)
@@ -117,6 +117,8 @@ class Arena:
         past = np.concatenate([trail[: -RECENT : 1 + len(trail) // MOST_TRAIL], trail[-RECENT:][:1]])
         paint.stroke(frame, mix(FLOOR, theme.INK, 0.5), self.pixels(past))
         paint.stroke(frame, mix(FLOOR, theme.INK, 0.7), self.pixels(trail[-RECENT:]), bold=True)
+        for shape, place in self._labels:  # over the lines, which would hide them
+            paint.write(frame, shape.name, paint.SMALL, _colour(shape), 100, center=place.center)
         if scene.movers is not None:
             self._draw_movers(frame, scene.movers)
         for requirement in scene.requirements:
