@@ -118,7 +118,8 @@ class Arena:
         paint.stroke(frame, mix(FLOOR, theme.INK, 0.5), self.pixels(past))
         paint.stroke(frame, mix(FLOOR, theme.INK, 0.7), self.pixels(trail[-RECENT:]), bold=True)
         for shape, place in self._labels:  # over the lines, which would hide them
-            paint.write(frame, shape.name, paint.SMALL, _colour(shape), 100, center=place.center)
+            colour = theme.INK if shape.role == "target" else _colour(shape)  # plans are green too
+            paint.write(frame, shape.name, paint.SMALL, colour, 100, center=place.center)
         if scene.movers is not None:
             self._draw_movers(frame, scene.movers)
         for requirement in scene.requirements:
