@@ -155,7 +155,8 @@ class MoverNetwork(nn.Module):
             along, across = (drift.index_select(0, mode) * noise).unbind(-1)
             ahead = pose.speed + along
             pose = Pose(pose.x, pose.y, pose.heading + torch.atan2(across, ahead.detach()), ahead.abs())
-            path = travel(pose, *manoeuvres[rows, mode].unbind(-1), times, self.dt)
+            acceleration, turn_rate = manoeuvres[rows, mode].unbind(-1)
+            path = travel(pose, acceleration, turn_rate, times, self.dt)
             pose = Pose(*(value[-1] for value in path))
             paths.append(torch.stack([path.x, path.y], 1))
         return torch.cat(paths).unflatten(-1, shape), torch.stack(chances).cumsum(0)[1:].unflatten(-1, shape)

@@ -98,7 +98,6 @@ class STLGate(nn.Module):
                 raise InputError(f"{name} must be finite and above 0, not {width}")
         self.specs = _as_specs(specs)
         self.softness, self.tau = softness, tau
-        self.switched_off = beta == 0
         count = max(1, len(self.specs))
         raw_beta = beta + math.log(-math.expm1(-beta)) if beta else -HUGE  # the inverse of softplus
         self.raw_beta = nn.Parameter(torch.full((count,), float(raw_beta)), learn_beta)
