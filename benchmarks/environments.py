@@ -48,7 +48,7 @@ class Options:
     repeats: int = 7
     """Runs of each measurement, taken in turn with its baseline's. The fastest counts."""
     most_envs: int = 100_000
-    """The largest batch whose memory is measured. It takes about 15 kB for each env."""
+    """The largest batch whose memory is measured. It takes about 13 KiB for each env."""
 
 
 def random_actions(space: gym.Space, count: int) -> list[Any]:

@@ -32,6 +32,7 @@ class STLEnv(EpisodesFace, gym.Env):
         self.metadata = {**self.metadata, "render_fps": max(1, round(1 / self.scenario.dt))}
         self.render_mode = render_mode
         self.overlay: Any = None  # what an agent wants drawn over the scene
+        self.calls = 0  # resets and steps so far, by which an agent can tell that someone else has used the env
         self._view: Any = None
         self._running = False
 
@@ -41,6 +42,7 @@ class STLEnv(EpisodesFace, gym.Env):
         check_reset_options(options)
         super().reset(seed=None if seed is None else int(seed))
         self._running = False
+        self.calls += 1
         observation = self.episodes.reset(seed)[0]
         self._running = True
         if self.render_mode == "human":
@@ -56,6 +58,7 @@ class STLEnv(EpisodesFace, gym.Env):
             episodes.actions[0] = action
         else:
             episodes.set_actions(action, ())
+        self.calls += 1
         observation = episodes.step()[0]
         results = episodes.outcome[:, 0]
         values = results.tolist()

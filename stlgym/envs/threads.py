@@ -59,11 +59,14 @@ class Crew:
     def _run_at_once(self, arguments: tuple[Any, ...]) -> bool:
         if not _pool.acquire(blocking=False):
             return False
-        before = numba.get_num_threads()
+        allowed = numba.get_num_threads()
+        spare = allowed > len(self._problems)  # threads with no share would only spin
         try:
-            numba.set_num_threads(min(len(self._problems), before))
+            if spare:
+                numba.set_num_threads(len(self._problems))
             run_shares(*arguments, self._problems)
         finally:
-            numba.set_num_threads(before)
+            if spare:
+                numba.set_num_threads(allowed)
             _pool.release()
         return True

@@ -15,11 +15,16 @@ from stlgym.sim.simulator import Seed, is_whole
 from stlgym.stl.tracker import COST, ENDED, RESTART, REWARD, STEP, SUCCESS
 
 Infos = dict[str, Any]
+SCORED_AT_ONCE = 4096  # episodes; their histories are copied for it
 
 
 def _masked(mask: np.ndarray, **values: Any) -> Infos:
     """Gymnasium's vector infos: `_key` says which envs have `key`."""
     return values | {f"_{key}": mask.copy() for key in values}
+
+
+def _cost_infos(cost: np.ndarray, costs: np.ndarray, mask: np.ndarray) -> Infos:
+    return {"cost": cost, "_cost": mask.copy(), "costs": costs, "_costs": mask.copy()}
 
 
 def _autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
@@ -71,15 +76,20 @@ class STLVectorEnv(EpisodesFace, VectorEnv):
         if self._waiting is not None:
             self._waiting = self._waiting & ~chosen if (self._waiting & ~chosen).any() else None
         self._keep(observations)
-        return observations, self._first_infos(chosen)
+        return observations, _cost_infos(
+            np.zeros(self.num_envs), np.zeros((self.num_envs, len(self.stl.names))), chosen
+        )
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Infos]:
-        observations, outcome = self._step(actions), self.episodes.outcome
-        rewards, ended = outcome[REWARD].copy(), outcome[ENDED] != 0
-        infos = _masked(self._everyone, cost=outcome[COST].copy(), costs=outcome[self.episodes.costs].copy().T)
-        if ended.any():
+        observations, outcome = self._step(actions), self.episodes.outcome[: self.episodes.costs.stop].copy()
+        rewards, ended = outcome[REWARD], outcome[ENDED].astype(bool)
+        infos = _cost_infos(outcome[COST], outcome[self.episodes.costs].T, self._everyone)
+        if np.count_nonzero(ended):
             tracker, robustness = self.episodes.tracker, np.zeros(self.num_envs)
-            robustness[ended] = tracker.robustness(np.flatnonzero(ended))
+            lanes = np.flatnonzero(ended)
+            for first in range(0, len(lanes), SCORED_AT_ONCE):
+                some = lanes[first : first + SCORED_AT_ONCE]
+                robustness[some] = tracker.robustness(some)
             rewards += tracker.final_reward(robustness)
             infos |= _masked(ended, is_success=outcome[SUCCESS] != 0, robustness=robustness)
             if self.autoreset_mode is AutoresetMode.SAME_STEP:
@@ -112,11 +122,8 @@ class STLVectorEnv(EpisodesFace, VectorEnv):
         final = {key: infos.pop(key) for key in ("is_success", "robustness")}
         final |= {"cost": infos["cost"] * ended, "costs": infos["costs"] * ended[:, None]}
         self.episodes.reset(None, ended, observations)
-        running = _masked(self._everyone, cost=infos["cost"], costs=infos["costs"])
+        running = _cost_infos(infos["cost"], infos["costs"], self._everyone)
         return running | _masked(ended, final_obs=final_observations, final_info=_masked(ended, **final))
-
-    def _first_infos(self, chosen: np.ndarray) -> Infos:
-        return _masked(chosen, cost=np.zeros(self.num_envs), costs=np.zeros((self.num_envs, len(self.stl.names))))
 
     def _keep(self, observations: np.ndarray) -> None:
         if self.autoreset_mode is AutoresetMode.DISABLED:

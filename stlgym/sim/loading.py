@@ -1,6 +1,7 @@
 """From a TOML file and keywords to a checked Scenario."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from importlib.resources import files
@@ -78,11 +79,14 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ScenarioError(f"{path}: a scenario file may have {MAX_FILE_BYTES:,} bytes at most")
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        values = tomllib.loads(text)
     except UnicodeDecodeError:
         raise ScenarioError(f"{path}: this is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise ScenarioError(f"{path}: this is not valid TOML: {error}") from None
+        line = re.search(r"at line (\d+)", str(error))
+        quoted = ": " + ascii(text.split("\n")[int(line[1]) - 1][:100]) if line else ""  # shows invisible characters
+        raise ScenarioError(f"{path}: this is not valid TOML: {error}{quoted}") from None
     except RecursionError:
         raise ScenarioError(f"{path}: its brackets are nested too deeply") from None
     except OSError as error:

@@ -32,7 +32,7 @@ def is_whole(value: Any) -> bool:
 
 
 def read_actions(actions: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """Contiguous float32 actions of the given shape, within [-1, 1]."""
+    """Contiguous finite float32 actions of the given shape."""
     try:
         values = np.asarray(actions)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -44,7 +44,8 @@ def read_actions(actions: Any, shape: tuple[int, ...]) -> np.ndarray:
     if not np.isfinite(values).all():
         where = tuple(np.argwhere(~np.isfinite(values))[0].tolist())
         raise InputError(f"action{list(where)} is {values[where]}: actions must be finite numbers in [-1, 1]")
-    return np.ascontiguousarray(np.clip(values, -1.0, 1.0), np.float32)
+    # The kernels clip too. Here it only keeps a wider type from overflowing.
+    return np.ascontiguousarray(values if values.dtype == np.float32 else np.clip(values, -1.0, 1.0), np.float32)
 
 
 class Simulator:

@@ -46,6 +46,7 @@ def write(tmp_path):
         ("[battery]", r"battery.charger: there is no shape 'charger': add \[shapes.charger\]"),
         ("[shapes.a]\nradius = 1\ncount = 200\n[shapes.b]\nradius = 1\ncount = 200", r"400 in all, .* limit is 256"),
         ('stl = "crosing.stl"', r"stl: there is no file 'crosing.stl' .*did you mean 'crossing.stl'"),
+        ("dt = 0.1\nsteps =\xa03", r"line 2.*steps =\\xa03"),
         ("steps = = 3", r"not valid TOML.*line 1"),
         ("a = " + "[" * 5000, r"nested too deeply|not valid TOML"),
         (CLEAN.encode("utf-16"), r"not UTF-8"),
