@@ -39,7 +39,7 @@ class Founder(nn.Module):
     """
 
     spread: Tensor  # [M]: the mean squared distance of absorbed points
-    last_used: Tensor  # [M]: the router's total_steps when each expert last trained
+    last_used: Tensor  # [M]: the order in which the training stream last took up each expert
 
     def __init__(
         self,
@@ -123,6 +123,8 @@ class Founder(nn.Module):
         expert, nearest = int(stream.expert), int(stream.rival)
         if stream.lost >= self.patience:
             return self.found(points[nearest], nearest), nearest
+        if expert != self.last_used.argmax():
+            self._activate(expert)
         self._held = [*self._held[-self.window :], points[expert]] if stream.calm > self.window else []
         if len(self._held) > self.window:
             self.absorb(expert, self._held[0])
@@ -137,13 +139,15 @@ class Founder(nn.Module):
         points = router.counts[expert] + self.patience * (router.founded.sum() > 1)
         self.spread[expert] += (squared - self.spread[expert]) / points.clamp(1, SPREAD_MEMORY)
         router.update(p[None], chosen)
-        self.last_used[expert] = router.total_steps
 
     def found(self, p: Tensor, parent: int | None = None) -> Streams:
         """Start an expert at p [D] with its parent's spread. Returns the training stream, now on that expert."""
         slot = int(self.last_used.masked_fill(~self.router.founded, -1).argmin())
         self.spread[slot] = 0.0 if parent is None else self.spread[parent]
         self.router.found(slot, p)
-        self.last_used[slot] = self.router.total_steps
-        self._held = []
+        self._activate(slot)
         return self.start()
+
+    def _activate(self, expert: int) -> None:
+        self.last_used[expert] = self.last_used.max() + 1
+        self._held = []
