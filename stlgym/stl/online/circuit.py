@@ -6,7 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from stlgym.errors import SpecError
-from stlgym.stl.online.interpreter import ANY, COUNT, DIGIT, DOWN, FROM, MIX, NEWEST, OLDEST, SHIFT, UP
+from stlgym.stl.online.interpreter import (
+    ANY,
+    COUNT,
+    DIGIT,
+    DOWN,
+    FROM,
+    MIX,
+    NEWEST,
+    OLDEST,
+    SHIFT,
+    SPREAD_DOWN,
+    SPREAD_UP,
+    UP,
+)
 from stlgym.stl.terms import assign_rows
 
 Wire = int  # twice the index of a gate, plus 1 for its complement: `wire ^ 1` is "not"
@@ -104,6 +117,8 @@ class Circuit:
             return c
         if (op in (COUNT, OLDEST, NEWEST, DIGIT) and b == ZERO) or (op == ANY and b <= ONES):
             return a | b
+        if op >= SPREAD_UP and (a == b == ZERO or (b == ONES and op in (SPREAD_UP, SPREAD_DOWN))):
+            return b
         return self._intern(Gate(op, a, b, c, d, k))
 
     def from_time(self, time: int, word: int) -> Wire:

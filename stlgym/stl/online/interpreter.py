@@ -18,6 +18,10 @@ DIGIT = 6  # bit k of b, as a number
 COUNT = 7  # a + the number of bits in b
 OLDEST = 8  # k + 1 + the highest bit of b, or a if there is none
 NEWEST = 9  # k + 1 + the lowest bit of b, or a if there is none
+SPREAD_UP = 10  # each bit of b sets k bits, from itself upwards; so are the lowest a bits
+SPREAD_DOWN = 11  # the same downwards, with the highest a bits
+SPILL_UP = 12  # how many bits that spreading sets beyond this word: the next word's a
+SPILL_DOWN = 13
 CLOCK_ROW = 1
 Word = np.uint64
 
@@ -30,6 +34,11 @@ def _count_bits(_: Any, word: Any) -> Any:
 @intrinsic
 def _leading_zeros(_: Any, word: Any) -> Any:
     return word(word), lambda context, builder, signature, arguments: builder.ctlz(arguments[0], false_bit)
+
+
+@intrinsic
+def _trailing_zeros(_: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, signature, arguments: builder.cttz(arguments[0], false_bit)
 
 
 @kernel(inline="always")
@@ -48,6 +57,41 @@ def _carry_down(found: Word, through: Word, carry: Word) -> Word:
 
 
 @kernel(_nrt=False, forceinline=True)
+def _lowest(bits: int) -> Word:
+    return ~Word(0) if bits > 63 else (Word(1) << Word(max(bits, 0) & 63)) - Word(1)
+
+
+@kernel(_nrt=False, forceinline=True)
+def _spread(word: Word, span: int, spilled: int, up: bool) -> Word:
+    for covered in (1, 2, 4, 8, 16, 32):
+        step = Word(min(covered, max(span - covered, 0)))
+        word |= word << step if up else word >> step
+    return word | (_lowest(spilled) if up else ~_lowest(64 - spilled))
+
+
+@kernel(_nrt=False, forceinline=True)
+def _spill(word: Word, span: int, spilled: int, up: bool) -> int:
+    gap = np.int64(_leading_zeros(word) if up else _trailing_zeros(word))
+    return max(span - 1 - gap if word != 0 else 0, spilled - 64, 0)
+
+
+@kernel(_nrt=False, forceinline=True)
+def _run_windows(op: int, span: int, rows: np.ndarray, out: Word, a: Word, b: Word, flip: Word, lanes: Word) -> None:
+    if op == SPREAD_UP:
+        for i in range(lanes):
+            rows[out + i] = _spread(rows[b + i] ^ flip, span, np.int64(rows[a + i]), True)
+    elif op == SPILL_UP:
+        for i in range(lanes):
+            rows[out + i] = _spill(rows[b + i] ^ flip, span, np.int64(rows[a + i]), True)
+    elif op == SPREAD_DOWN:
+        for i in range(lanes):
+            rows[out + i] = _spread(rows[b + i] ^ flip, span, np.int64(rows[a + i]), False)
+    else:
+        for i in range(lanes):
+            rows[out + i] = _spill(rows[b + i] ^ flip, span, np.int64(rows[a + i]), False)
+
+
+@kernel(_nrt=False, forceinline=True)
 def _run(code: np.ndarray, rows: np.ndarray, width: int) -> None:
     lanes, zero, one = Word(width), Word(0), Word(1)
     for at in range(zero, Word(len(code)), Word(7)):
@@ -61,6 +105,8 @@ def _run(code: np.ndarray, rows: np.ndarray, width: int) -> None:
             for i in range(lanes):
                 moved = ((rows[c + i] ^ flip_c) >> k) | ((rows[d + i] ^ flip_d) << (Word(64) - k))
                 rows[out + i] = (rows[a + i] ^ flip_a) | ((rows[b + i] ^ flip_b) & moved)
+        elif op >= SPREAD_UP:
+            _run_windows(op, np.int64(k), rows, out, a, b, flip_b, lanes)
         elif op == UP:  # the carries of an addition follow the same recurrence
             for i in range(lanes):
                 found, through = rows[a + i] ^ flip_a, rows[b + i] ^ flip_b
@@ -71,8 +117,7 @@ def _run(code: np.ndarray, rows: np.ndarray, width: int) -> None:
                 rows[out + i] = _carry_down(rows[a + i] ^ flip_a, rows[b + i] ^ flip_b, rows[c + i] ^ flip_c)
         elif op == FROM:
             for i in range(lanes):
-                bits = np.int64(rows[Word(CLOCK_ROW * width) + i] - k)
-                rows[out + i] = ~zero if bits > 63 else (one << Word(max(bits, 0) & 63)) - one
+                rows[out + i] = _lowest(np.int64(rows[Word(CLOCK_ROW * width) + i] - k))
         elif op == ANY:
             for i in range(lanes):
                 rows[out + i] = ~zero if rows[b + i] != flip_b else zero

@@ -8,7 +8,20 @@ from collections.abc import Callable
 from functools import reduce
 
 from stlgym.stl.online.circuit import ONES, ZERO, Circuit, Wire
-from stlgym.stl.online.interpreter import ANY, COUNT, DIGIT, DOWN, NEWEST, OLDEST, SHIFT, UP
+from stlgym.stl.online.interpreter import (
+    ANY,
+    COUNT,
+    DIGIT,
+    DOWN,
+    NEWEST,
+    OLDEST,
+    SHIFT,
+    SPILL_DOWN,
+    SPILL_UP,
+    SPREAD_DOWN,
+    SPREAD_UP,
+    UP,
+)
 from stlgym.stl.program import UNBOUNDED
 
 AHEAD, BACK = -1, 1  # directions, as the sign of a change in age
@@ -61,23 +74,31 @@ class Mask:
         """The same set, with words to `top` at hand."""
         return Mask(self.circuit, self.floor, top, self.__getitem__, self.__getitem__)
 
-    def look(self, ages: int, keep: bool = False) -> "Mask":
-        """Each bit takes the value of the one `ages` older. With `keep`, a set bit stays set."""
+    def look(self, ages: int) -> "Mask":
+        """Each bit takes the value of the one `ages` older."""
         words, bits = divmod(ages, 64)
 
         def word(k: int) -> Wire:
             upper = self[k + words + 1] if bits else ZERO
-            return self.circuit.gate(SHIFT, self[k] if keep else ZERO, ONES, self[k + words], upper, bits)
+            return self.circuit.gate(SHIFT, ZERO, ONES, self[k + words], upper, bits)
 
         return self._like(word, self.floor - max(words + (bits > 0), 0))
 
     def sometime(self, span: int, direction: int) -> "Mask":
         """Whether any of `span` bits is set, from each bit on in a direction."""
-        mask, covered = self, 1
-        while covered < span:
-            step = min(covered, span - covered)
-            mask, covered = mask.look(direction * step, keep=True), covered + step
-        return mask
+        if span == 1:
+            return self
+        beyond = -(-span // 64)  # the words that a bit can spill into
+        if direction == AHEAD:
+            spread, spill, floor, order = SPREAD_UP, SPILL_UP, self.floor, range(self.floor, self.top + 1)
+        else:
+            floor = self.floor - beyond
+            spread, spill, order = SPREAD_DOWN, SPILL_DOWN, range(self.top + beyond, floor - 1, -1)
+        words, spilled = {floor: self[floor]}, ZERO
+        for k in order:
+            words.setdefault(k, self.circuit.gate(spread, spilled, self[k], k=span))
+            spilled = self.circuit.gate(spill, spilled, self[k], k=span)
+        return self._like(words.__getitem__, floor)
 
     def chain(self, through: "Mask | None", direction: int) -> "Mask":
         """Whether a set bit can be reached in a direction, by way of bits in `through` (None: any)."""
