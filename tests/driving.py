@@ -1,5 +1,7 @@
 """A noisy controller that drives to a waypoint and waits there, to feed the ego model."""
 
+from importlib.resources import files
+
 import numpy as np
 
 from stlgym.agents.ego_model import EgoConfig, EgoModel
@@ -9,14 +11,16 @@ from stlgym.sim.simulator import Simulator
 
 
 class Driver:
-    """One training stream. The controller knows the actuators' rotation, as a planner soon would; the model does not."""
+    """One training stream. The controller soon knows how the actuators are rotated; the model is never told."""
 
     def __init__(self, name, seed=0, device="cpu", config=None, noise=0.15, **overrides):
-        self.scenario, self.noise = load_scenario(name, **overrides), noise
+        self.scenario, self.noise = load_scenario(files("stlgym_envs") / f"{name}.toml", **overrides), noise
         self.model = EgoModel(self.scenario, seed, device, config or EgoConfig())
         self.routing, self.rng = self.model.start(1), np.random.default_rng(seed)
         self.simulator = Simulator(self.scenario)
         self.simulator.seed(seed)
+        self.target = None
+        self.places = [*(member.prefix for member in self.scenario.members), "arena"]
         self.time, self.jitter, self.steer_by, self.rotation = 0, np.zeros(2), 0.0, 0.0
 
     def shift(self, **vehicle):
@@ -32,8 +36,8 @@ class Driver:
             return self.rng.uniform(-0.4, 0.4, 2)
         if not self.routing.unsure[0] and self.rng.random() < 0.2:
             self.steer_by = self.rotation
-        if self.time % 100 == 0 or not hasattr(self, "target"):
-            prefix = self.rng.choice([member.prefix for member in self.scenario.members] + ["arena"])
+        if self.time % 100 == 0 or self.target is None:
+            prefix = self.rng.choice(self.places)
             self.target = complex(now.static[f"{prefix}.x"][0], now.static[f"{prefix}.y"][0])
         position, velocity, heading = (complex(*now.ego[0, k : k + 2]) for k in (0, 2, 4))
         gap = self.target - position
@@ -44,7 +48,7 @@ class Driver:
         else:
             push = gap * min(1, 2.5 / (abs(gap) + 1e-9)) - 0.7 * velocity
         push = complex(*np.clip([push.real, push.imag], -1, 1)) * np.exp(-1j * np.radians(self.steer_by))
-        return np.clip([push.real, push.imag] + self.jitter, -1, 1)
+        return np.clip(self.jitter + np.array([push.real, push.imag]), -1, 1)
 
     def run(self, steps, learn=True):
         """The expert after each step."""
