@@ -166,15 +166,18 @@ class MoverNetwork(nn.Module):
         place = (pose.speed.detach().log1p() * KNOTS_PER_LOG).clamp(max=KNOTS - 1).unsqueeze(-1)
         hats = (1 - (place - self.knots).abs()).relu()  # [B,KNOTS]
         manoeuvres = torch.addmm(self.manoeuvres, hats, self.by_speed).unflatten(-1, (MODES, 2))
-        robustness = None if scene is None else self._score(pose, manoeuvres, scene)
-        if robustness is not None and self.config.rules_in_state:
-            danger = torch.sigmoid(robustness.squeeze(-1) * (-2 / NEAR))
-        else:
-            danger = torch.zeros_like(modes)
-        inputs = torch.cat([modes * INPUT_GAIN, danger * (2 * INPUT_GAIN), place / KNOTS_PER_LOG, surprise], -1)
+        robustness, danger = self._look(pose, manoeuvres, scene)
+        inputs = torch.cat([modes * INPUT_GAIN, danger, place / KNOTS_PER_LOG, surprise], -1)
         hidden = self.cell(inputs, hidden)
         logits, changes = self.head(hidden).unflatten(-1, (MODES, -1)).split([MODES, 2], -1)
         return Decision(hidden, self.logits + logits, manoeuvres.add(changes, alpha=0.5), robustness)
+
+    def _look(self, pose: Pose, manoeuvres: Tensor, scene: Scene | None) -> tuple[Tensor | None, Tensor]:
+        """rho [B,M,1] for the gate, and what the GRU learns of its surroundings, [B,M]."""
+        robustness = None if scene is None else self._score(pose, manoeuvres, scene)
+        if robustness is None or not self.config.rules_in_state:
+            return robustness, manoeuvres.new_zeros(manoeuvres.shape[:2])
+        return robustness, torch.sigmoid(robustness.squeeze(-1) * (-2 / NEAR)) * (2 * INPUT_GAIN)
 
     @torch.no_grad()
     def _score(self, pose: Pose, manoeuvres: Tensor, scene: Scene) -> Tensor:
