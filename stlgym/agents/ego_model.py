@@ -262,4 +262,4 @@ class EgoModel(torch.nn.Module):
         return torch.cat([frames, context.expand(batch, -1, 2)], 1).mT, self._tensor(valid, bool)
 
     def _tensor(self, values: Any, dtype: Any = np.float32) -> Tensor:
-        return torch.from_numpy(np.require(values, dtype, "CW")).to(self.weights.device)
+        return torch.from_numpy(np.require(values, dtype, ("C", "W"))).to(self.weights.device)

@@ -137,7 +137,7 @@ class EgoNetwork(torch.nn.Module):
         x = torch.cat([frames[:, 0, ACTION], own[..., 0], torch.ones_like(own[:, :1, 0])], 1).double()
         gains = torch.linalg.pinv(x, rtol=1e-3) @ (own.diff(dim=2)[..., 0] / self.dt).double()
         gain = torch.linalg.matrix_norm(gains[:2], 2)
-        self.unit.copy_(gain if gain > 1e-3 else 1.0)  # nothing moved: any unit will do
+        self.unit.copy_(gain.where(gain > 1e-3, 1.0))  # nothing moved: any unit will do
 
     def flags_in_use(self, w: Weights) -> list[int]:
         """The flags that have a weight above IDLE."""

@@ -109,7 +109,8 @@ class DynamicsRouter(torch.nn.Module):
         x = torch.nn.functional.normalize(network.inputs(columns[:, 0])[0].T, dim=1)  # [B, 5]
         inputs, products = x[:, :, None] * x[:, None], x[:, None, :, None] * errors[:, :, None, : self.outputs]
         alone = self.embed(self.responses + products / (1 + RIDGE))
-        surprising = valid & (self.founder.distances(alone) > self.founder.thresholds())[rows, expert]
+        misfit = self.founder.distances(alone) > self.founder.thresholds()  # [B, M]
+        surprising = valid & misfit[rows, expert]
         suspicious = old.quiet < GRACE
         error, telling = errors[rows, expert].norm(dim=1), surprising | (valid & ~suspicious)
         if not (suspicious | surprising).any():
@@ -119,13 +120,14 @@ class DynamicsRouter(torch.nn.Module):
         evidence = Evidence(*choose_rows(surprising, new, old._replace(quiet=(old.quiet + valid).clamp(max=GRACE))))
         ridge = RIDGE * new[0].diagonal(dim1=1, dim2=2).sum(1)[:, None, None] * torch.eye(5, device=frames.device)
         corrections = torch.linalg.inv_ex(new[0] + ridge).inverse[:, None] @ new[1]
-        return Observed(self.embed(self.responses + corrections), evidence, surprising, telling, error)
+        # Errors of opposite sign cancel in the fit, so an expert that misses this very step is judged by it.
+        points = alone.where(misfit[..., None], self.embed(self.responses + corrections))
+        return Observed(points, evidence, surprising, telling, error)
 
     def conclude(self, routing: Routing, streams: Streams, seen: Observed) -> tuple[Streams, Evidence]:
-        """Take the founder's step where it was telling. A switch, a fit or a long quiet ends a suspicion."""
+        """Take the founder's step where it was telling. A switch or a long quiet ends a suspicion."""
         streams = Streams(*choose_rows(seen.telling, streams, routing.streams))
-        settled = (streams.expert != routing.streams.expert) | (seen.telling & (streams.calm > 0))
-        quiet = seen.evidence.quiet.masked_fill(settled, GRACE)
+        quiet = seen.evidence.quiet.masked_fill(streams.expert != routing.streams.expert, GRACE)
         suspicious = quiet < GRACE
         streams = streams._replace(lead=streams.lead * suspicious, lost=streams.lost * suspicious)
         return streams, seen.evidence._replace(quiet=quiet)

@@ -10,6 +10,7 @@ from stlgym.errors import InputError
 from stlgym.nn.router import PrototypeRouter
 
 SPREAD_MEMORY = 500  # points that an expert's spread averages over
+OUTLYING = 2.0  # spreads: a point farther than this counts as this far
 RIVAL_RATIO = 0.5  # a rival must be this much nearer than the active expert
 
 
@@ -73,6 +74,10 @@ class Founder(nn.Module):
         zero = torch.zeros_like(expert)
         return Streams(expert, calm=zero + 1, rival=expert, lead=zero, lost=zero)
 
+    @property
+    def _trusting(self) -> bool:
+        return bool(self.router.total_steps < self.patience + 2 * self.window)
+
     def thresholds(self) -> Tensor:
         """[M]. `learn` takes a stream's first points on trust, to measure the first spread."""
         return (self.margin * self.spread.sqrt()).clamp(min=self.resolution)
@@ -116,7 +121,7 @@ class Founder(nn.Module):
             raise InputError("Founder.learn: the embedding holds NaN or inf")
         if not self.router.founded.any():
             return self.found(points[0]), None
-        if self.router.total_steps < self.patience + 2 * self.window:
+        if self._trusting:
             self.absorb(int(stream.expert), points[int(stream.expert)])
             return stream, None
         stream = self.follow(stream, p)
@@ -135,9 +140,12 @@ class Founder(nn.Module):
         router, chosen = self.router, torch.tensor([[expert]], device=p.device)
         router.record(chosen, router.attachment_loss(p[None], chosen))
         squared = (p - router.prototypes[expert]).square().sum()
-        # An inherited spread counts as `patience` points, so that a few lucky ones cannot shrink it.
-        points = router.counts[expert] + self.patience * (router.founded.sum() > 1)
-        self.spread[expert] += (squared - self.spread[expert]) / points.clamp(1, SPREAD_MEMORY)
+        points = router.counts[expert].clamp(1, SPREAD_MEMORY)
+        if not self._trusting:
+            # Points just inside the threshold would widen it, which would let in farther ones: cap their say.
+            squared = squared.minimum((OUTLYING * self.thresholds()[expert] / self.margin) ** 2)
+            points = points.clamp(min=SPREAD_MEMORY // 5)
+        self.spread[expert] += (squared - self.spread[expert]) / points
         router.update(p[None], chosen)
 
     def found(self, p: Tensor, parent: int | None = None) -> Streams:

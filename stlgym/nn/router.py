@@ -86,6 +86,8 @@ class PrototypeRouter(nn.Module):
     counts: Tensor  # [M]: the inputs that have moved each prototype
     usage: Tensor  # [M]: m_e
     total_steps: Tensor
+    _recent_experts: Tensor
+    _recent_losses: Tensor
 
     def __init__(
         self,
