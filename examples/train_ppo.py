@@ -1,58 +1,47 @@
 """Train Stable-Baselines3's PPO on a requirement, with no adapter and no reward code.
 
-python examples/train_ppo.py --steps 1000000
+python examples/train_ppo.py --env stlgym/ReachAvoid-v0 --steps 2000000
 """
 
 from dataclasses import dataclass
 
-import numpy as np
+import torch
 import tyro
 from stable_baselines3 import PPO
-from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecNormalize
 
 import stlgym
-
-UNSEEN_SEED = 10**9  # training uses the seeds from `seed` to `seed + 63`
 
 
 @dataclass
 class Options:
     env: str = "stlgym/ReachAvoid-v0"
-    steps: int = 1_000_000
+    steps: int = 2_000_000
     """Environment steps to train for."""
-    episodes: int = 100
+    episodes: int = 200
     """Unseen layouts to evaluate on."""
     seed: int = 0
 
 
-def success_rate(model: PPO, options: Options) -> float:
-    successes = []
-
-    def note_ending(step: dict, _: dict) -> None:
-        if step["done"]:
-            successes.append(step["info"]["is_success"])
-
-    envs = stlgym.make_sb3_vec(options.env, n_envs=options.episodes, seed=UNSEEN_SEED)
-    evaluate_policy(model, envs, n_eval_episodes=options.episodes, callback=note_ending)
-    return float(np.mean(successes))
-
-
 def main(options: Options) -> None:
-    envs = stlgym.make_sb3_vec(options.env, n_envs=64)
+    torch.set_num_threads(1)  # the networks are too small to gain from more
+    envs = VecNormalize(stlgym.make_sb3_vec(options.env, n_envs=128), norm_obs=False, gamma=0.95)
     model = PPO(
         "MlpPolicy",
         envs,
-        n_steps=128,
+        n_steps=32,
         batch_size=1024,
-        n_epochs=5,
+        n_epochs=4,
         learning_rate=1e-3,
-        policy_kwargs={"log_std_init": -1.0},
+        gamma=0.95,  # progress is paid at every step, so a short horizon sees it with the least noise
+        gae_lambda=0.9,
+        policy_kwargs={"net_arch": [128, 128], "activation_fn": torch.nn.ReLU, "log_std_init": -1.0},
         seed=options.seed,
         device="cpu",
         verbose=1,
     )
-    model.learn(options.steps, log_interval=10)
-    print(f"The whole spec held in {success_rate(model, options):.0%} of {options.episodes} unseen layouts.")
+    model.learn(options.steps, log_interval=50)
+    print("On unseen layouts:", stlgym.evaluate(model, options.env, options.episodes))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from stlgym.agents.signals import SignalSources
 from stlgym.errors import InputError
 from stlgym.render.scene import Overlay
 from stlgym.sim.percept import Percept, read_observation
+from stlgym.sim.simulator import is_whole
 from stlgym.stl.tracker import HOLD, RESTART, STEP, Tracker
 
 MAX_SEED = 2**32  # evaluation draws its layouts from seeds above this
@@ -40,7 +41,7 @@ class AgentState:
 
 class SpecAgent:
     def __init__(self, env: Any, seed: int = 0) -> None:
-        if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < MAX_SEED:
+        if not is_whole(seed) or not 0 <= seed < MAX_SEED:
             raise InputError(f"seed must be a whole number from 0 to {MAX_SEED - 1}, not {seed!r}")
         self.seed = int(seed)
         self.set_env(env)

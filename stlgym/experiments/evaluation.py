@@ -36,7 +36,7 @@ class Evaluation:
         return dict(zip(self.names, (self.costs == 0).mean(0).tolist(), strict=True))
 
     def __repr__(self) -> str:
-        parts = ", ".join(f"{name} {share:.0%}" for name, share in self.satisfaction.items())
+        parts = ", ".join(f"{name} {share:.1%}" for name, share in self.satisfaction.items())
         return f"<{self.successes.sum()} of {len(self.seeds)} episodes satisfy the spec: {parts}>"
 
 

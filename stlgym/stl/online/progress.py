@@ -50,6 +50,8 @@ class Goal(NamedTuple):
 class Progress:
     """`gain` is what a step earns, and `stages` the most that a spec's goals are worth.
 
+    `features` names the flags that tell a policy what progress is paid for now: the focus, and the stages passed.
+
     `reach` is the gap at which closeness is 0. With None, closeness is 1 / (1 + gap).
     """
 
@@ -57,12 +59,14 @@ class Progress:
         self.sites, self.sheet, self.outline, self.reach = sites, sheet, sites.outline, reach
         self._margins = self._immediate_margins()
         self.stages, self.gain = 0, sheet.constant(0)
+        self.features: dict[Value, str] = {}
         conjuncts = {site.index: site for root in self.outline.requirements for site in sites.conjuncts(root)}
         goals = [self._goal(*found) for site in conjuncts.values() for found in self._find(site, Kind.ONCE)]
         keys = [(goal.rank + (1 - goal.open) * (4 * NEVER)) * len(goals) + order for order, goal in enumerate(goals)]
-        for goal, key in zip(goals, keys, strict=True):
+        for number, (goal, key) in enumerate(zip(goals, keys, strict=True), 1):
             focus = (reduce(Value.min, keys) - key + 1).max(0) * goal.open if len(goals) > 1 else goal.open
             self.gain += sheet.previous(focus) * goal.earned
+            self.features.setdefault(focus, f"goal {number} has the focus")
 
     def _immediate_margins(self) -> dict[int, Value]:
         """The robustness, now, of each node that is made of predicates alone."""
@@ -186,6 +190,8 @@ class Progress:
         if self._is_appointment(site):
             return first
         through = sheet.flag(self.sites.is_open(site._replace(open=passed)))
+        if later:
+            self.features.setdefault(through, f"a stage is passed, with {total - 1} after it")
         return Work(total, *(through.pick(then, now) for then, now in zip(rest[1:], first[1:], strict=True)))
 
     def _closeness(self, gate: list[Site]) -> Value:

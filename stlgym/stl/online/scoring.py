@@ -64,7 +64,6 @@ def compile_scoring(outline: Outline, reward: str, stop_on_violation: bool, reac
     if reward == "shaped":
         earned += sheet.previous(penalty) - penalty
     paid = {"sparse": success, "robustness": sheet.constant(0)}.get(reward, earned)
-    results = [paid, sheet.ended, success, sheet.total(costs), progress.gain, *costs, *obligations.features, *states]
-    return Scoring(
-        *sheet.encode(results, verdicts.overall), tuple(obligations.features.values()), obligations.incomplete
-    )
+    features = progress.features | obligations.features
+    results = [paid, sheet.ended, success, sheet.total(costs), progress.gain, *costs, *features, *states]
+    return Scoring(*sheet.encode(results, verdicts.overall), tuple(features.values()), obligations.incomplete)
