@@ -209,4 +209,4 @@ os._exit(os.waitstatus_to_exitcode(os.wait()[1]) if child else 0)
 def test_the_ppo_example_trains_and_evaluates(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["train_ppo.py", "--steps", "1", "--episodes", "4"])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "train_ppo.py"), run_name="__main__")
-    assert "of 4 unseen layouts" in capsys.readouterr().out
+    assert "of 4 episodes satisfy the spec" in capsys.readouterr().out
