@@ -17,6 +17,7 @@ _HOMES = {
     "OracleAgent": "stlgym.agents.oracle",
     "WorldModelAgent": "stlgym.agents.world_model",
     "evaluate": "stlgym.experiments.evaluation",
+    "TrackPredictor": "stlgym.tracks.predictor",
 }
 __all__ = ["InputError", "ScenarioError", "SpecError"]
 
