@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numba import float64, int64
 
 from stlgym.errors import SpecError, suggest
 from stlgym.jit import kernel
@@ -13,11 +14,15 @@ from stlgym.stl.online.interpreter import Word
 from stlgym.stl.online.ledger import Ledger
 from stlgym.stl.online.outline import Outline
 from stlgym.stl.online.stream import (
+    MORE_SECTIONS,
     ORIGIN,
     OUTPUTS,
     PADDED,
     PREDICATES,
+    REGISTERS,
     SCRATCH,
+    SECTIONS_AT,
+    SIZE,
     WIDTH,
     advance,
     circuit_rows,
@@ -34,6 +39,7 @@ if TYPE_CHECKING:
 
 _VERDICTS = (False, None, True)  # by how many of "possibly" and "certainly" hold
 _VERDICT_ARRAY = np.array(_VERDICTS, object)
+_WATCH_TYPES = (int64[::1], float64[::1])
 _ALL_STEP = np.zeros(64, np.uint8)
 
 
@@ -45,31 +51,38 @@ def _watch(plan: np.ndarray, state: np.ndarray, work: np.ndarray, history: np.nd
     for first in range(0, padded, width):  # every block is checked before any changes
         for signal in range(signals):
             copy_row(scratch, signal * width, work, signal * padded + first, width)
+            for i in range(plan[SIZE] - first, width):  # lanes that pad the last block follow its first stream
+                scratch[signal * width + i] = scratch[signal * width]
         bad = evaluate_predicates(plan, scratch, width)
         if bad >= 0:
             return -1 - (bad // width * padded + first + bad % width)
         for p in range(len(predicates)):
             copy_row(history, (row + p) * padded + first, scratch, predicates[p] * width, width)
+    verdicts = work[Word(signals * padded) :].view(np.uint64)
     rows, outputs, words = len(state) // padded, section(plan, OUTPUTS), circuit_rows(plan, scratch)
     for first in range(0, padded, width):
-        for p in range(len(predicates)):
+        for p in range(len(predicates) if padded > width else 0):
             copy_row(scratch, predicates[p] * width, history, (row + p) * padded + first, width)
         advance(plan, state[Word(first * rows) :], scratch, _ALL_STEP, width)
-        to, certain, possible = Word(signals * padded + first), Word(outputs[0] * width), Word(outputs[1] * width)
+        to, certain, possible = Word(first), Word(outputs[0] * width), Word(outputs[1] * width)
         for i in range(Word(width)):
-            work[to + i] = (words[certain + i] & Word(1)) + (words[possible + i] & Word(1))
-    return np.int64(work[signals * padded])
+            verdicts[to + i] = (words[certain + i] & Word(1)) + (words[possible + i] & Word(1))
+    return np.int64(verdicts[0])
 
 
-@kernel(_nrt=False)
-def watch(plan: np.ndarray, state: np.ndarray, work: np.ndarray, history: np.ndarray) -> int:
-    """One sample of every stream. `work` is a row for each signal, a row for the verdicts, then scratch.
+@kernel(_nrt=False, nogil=False)  # giving up the GIL would take as long as one stream's work
+def watch(memory: np.ndarray, history: np.ndarray) -> int:
+    """One sample of every stream. Gives the first one's verdict, or -1 - (predicate * padded + stream) for a NaN.
 
-    Gives the first stream's verdict, or -1 - (predicate * padded + stream) for a NaN.
+    Each array costs time to pass, so `memory` is three: the plan, the state, and the work, which is a row for each
+    signal, a row for the verdicts, then scratch.
     """
-    if plan[WIDTH] == 1:
-        return _watch(plan, state, work, history, np.int64(1))
-    return _watch(plan, state, work, history, plan[WIDTH])
+    state_at = memory[SECTIONS_AT + MORE_SECTIONS]
+    work_at = state_at + (len(section(memory, REGISTERS)) + 1) * memory[PADDED]
+    state, work = memory[Word(state_at) : Word(work_at)].view(np.uint64), memory[Word(work_at) :].view(np.float64)
+    if memory[WIDTH] == 1:
+        return _watch(memory, state, work, history, np.int64(1))
+    return _watch(memory, state, work, history, memory[WIDTH])
 
 
 def _count(name: str, value: int | None) -> int | None:
@@ -81,6 +94,8 @@ def _count(name: str, value: int | None) -> int | None:
 class Monitor:
     """Follows one stream, or `batch` streams in step. `steps` states how many samples each will have."""
 
+    _VIEWS = ("_work", "_inputs", "_verdicts", "_history", "_watch")
+
     def __init__(self, spec: "Spec", batch: int | None = None, steps: int | None = None) -> None:
         self.spec, self.batch, self.steps = spec, _count("batch", batch), _count("steps", steps)
         self.seen = 0
@@ -90,12 +105,13 @@ class Monitor:
     def _follow(self, outline: Outline) -> None:
         verdicts = Verdicts(outline, stated=self.steps is not None)
         circuit = verdicts.circuit.encode(verdicts.overall)
-        self._plan = make_plan(outline.program, circuit, self.batch or 1)
-        self._padded = int(self._plan[PADDED])
-        self._signals = tuple(enumerate(outline.program.signals))
-        self._state = np.zeros((len(circuit.registers) + 1) * self._padded, np.uint64)
-        self._work = np.zeros((len(self._signals) + 1) * self._padded + self._plan[SCRATCH])
+        plan = make_plan(outline.program, circuit, self.batch or 1)
+        self._padded, self._signals = int(plan[PADDED]), tuple(enumerate(outline.program.signals))
+        self._work_at = len(plan) + (len(circuit.registers) + 1) * self._padded
+        self._memory = np.zeros(self._work_at + (len(self._signals) + 1) * self._padded + plan[SCRATCH], np.int64)
+        self._memory[: len(plan)] = plan
         self._ledger = Ledger(outline, self._padded)
+        self._make_views()
 
     def _prepare(self, sample: Mapping[str, Any]) -> None:
         if self.seen == self.steps:
@@ -106,36 +122,38 @@ class Monitor:
             raise SpecError(f"a sample maps each signal's name to its value, as in {{'x': 1.0}}; got {sample!r}")
         elif (program := self.spec.program(tuple(sample.keys()))) is not self._ledger.outline.program:
             self._follow(Outline(program, self.steps))  # the names tell what kind each shape is
-        self._plan[ORIGIN] = self._ledger.origin
-        self._history = self._ledger.values.reshape(-1)
+        self._memory[ORIGIN] = self._ledger.origin
+        self._make_views()
         self._room = min(self._ledger.origin + len(self._ledger.values), self.steps or 2**62)
+
+    def _make_views(self) -> None:
+        """What makes `update` quick, and cannot be copied."""
+        self._work = self._memory[self._work_at :].view(np.float64)
+        rows = self._work[: (len(self._signals) + 1) * self._padded].reshape(-1, self._padded)[:, : self.batch]
+        self._inputs: Any = memoryview(self._work) if self.batch is None else rows[:-1]
+        self._verdicts, self._history = rows[-1].view(np.int64), self._ledger.values.reshape(-1)
+        self._watch = watch.compile(_WATCH_TYPES)  # the compiled function itself, with no dispatch on types
 
     def update(self, sample: Mapping[str, Any]) -> Any:
         """Add a sample, and give the verdict: True, False, or None while open. A batch gives an array of those.
 
         A sample that is refused changes nothing.
         """
-        if self.seen == self._room or self.seen == 0:
+        seen = self.seen
+        if seen == self._room or not seen:
             self._prepare(sample)
-        work = self._work
+        inputs = self._inputs
         try:
-            if self.batch is None:
-                for row, name in self._signals:
-                    work[row] = sample[name]
-            else:
-                for row, name in self._signals:
-                    work[row * self._padded : row * self._padded + self.batch] = sample[name]
-                    work[row * self._padded + self.batch : (row + 1) * self._padded] = work[row * self._padded]
-        except (LookupError, TypeError, ValueError):
+            for row, name in self._signals:
+                inputs[row] = sample[name]
+        except (LookupError, TypeError, ValueError, OverflowError):
             raise self._bad_sample(sample, name) from None
-        verdict = watch(self._plan, self._state, work, self._history)
+        verdict = self._watch(self._memory, self._history)
         if verdict < 0:
             predicate, stream = divmod(-1 - verdict, self._padded)
-            raise nan_error(self._ledger.outline.program, predicate, self.seen, work[stream :: self._padded])
-        self.seen += 1
-        if self.batch is None:
-            return _VERDICTS[verdict]
-        return _VERDICT_ARRAY.take(work[len(self._signals) * self._padded :][: self.batch].astype(np.intp))
+            raise nan_error(self._ledger.outline.program, predicate, seen, self._work[stream :: self._padded])
+        self.seen = seen + 1
+        return _VERDICTS[verdict] if self.batch is None else _VERDICT_ARRAY.take(self._verdicts)
 
     def _bad_sample(self, sample: Any, name: str) -> SpecError:
         if not hasattr(sample, "keys") or name not in sample:
@@ -168,6 +186,9 @@ class Monitor:
 
     __copy__ = copy
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self._VIEWS}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._history = self._ledger.values.reshape(-1)  # a copy of a view would no longer be one
+        vars(self).update(state)
+        self._make_views()

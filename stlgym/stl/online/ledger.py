@@ -40,10 +40,11 @@ class Ledger:
     def __init__(self, outline: Outline, width: int) -> None:
         self.outline = outline
         self.origin = 0
-        self.values = np.zeros((64, len(outline.program.predicates), width))
         self._horizon = max((outline.horizon[index] for index in outline.moving), default=0)
         self._kept = 1 + max(map(outline.lookback, outline.moving), default=0)
-        self._capacity = 2 * (self._horizon + self._kept) + min(8192, max(64, BUFFER_VALUES // width))
+        together = min(8192, max(64, BUFFER_VALUES // width))
+        self._capacity = 2 * (self._horizon + self._kept) + together
+        self.values = np.zeros((min(together, outline.samples or together), len(outline.program.predicates), width))
         self._settled: dict[int, Trace] = {}  # the final values of moving nodes at the buffer's first `_kept` times
         self._summary: dict[int, tuple[Trace, Trace]] = {}  # an anchored operator's value and way over settled times
 

@@ -50,6 +50,7 @@ class Goal(NamedTuple):
 class Progress:
     """`gain` is what a step earns, and `stages` the most that a spec's goals are worth.
 
+    `finished` flags that the spec has goals to meet just once, and that none of them is open any more.
     `features` names the flags that tell a policy what progress is paid for now: the focus, and the stages passed.
 
     `reach` is the gap at which closeness is 0. With None, closeness is 1 / (1 + gap).
@@ -61,7 +62,10 @@ class Progress:
         self.stages, self.gain = 0, sheet.constant(0)
         self.features: dict[Value, str] = {}
         conjuncts = {site.index: site for root in self.outline.requirements for site in sites.conjuncts(root)}
-        goals = [self._goal(*found) for site in conjuncts.values() for found in self._find(site, Kind.ONCE)]
+        found = [pair for site in conjuncts.values() for pair in self._find(site, Kind.ONCE)]
+        goals = [self._goal(*pair) for pair in found]
+        single = [goal.open for goal, (_, kind) in zip(goals, found, strict=True) if kind == Kind.ONCE]
+        self.finished = 1 - reduce(Value.max, single) if single else sheet.constant(0)
         keys = [(goal.rank + (1 - goal.open) * (4 * NEVER)) * len(goals) + order for order, goal in enumerate(goals)]
         for number, (goal, key) in enumerate(zip(goals, keys, strict=True), 1):
             focus = (reduce(Value.min, keys) - key + 1).max(0) * goal.open if len(goals) > 1 else goal.open

@@ -59,7 +59,11 @@ def compile_scoring(outline: Outline, reward: str, stop_on_violation: bool, reac
         raise SpecError("the spec's goals are nested too deeply to derive a reward from them") from None
 
     success = sheet.ended * reduce(Value.min, states).max(0)
-    earned = progress.gain + success * (1 + progress.stages)
+    # The bonus is advanced once the goals are met, and taken back if a rule then breaks. The total is the same as if
+    # it came with the success, but a learner that discounts still feels it at the hazards on the way.
+    advanced = progress.finished * sheet.flag(verdicts.overall.possible) * sheet.time.min(1)
+    bonus = sheet.ended.pick(success, advanced) * (1 + progress.stages)
+    earned = progress.gain + bonus - sheet.previous(bonus)
     penalty = sheet.total(penalties) * (PENALTY / len(penalties))
     if reward == "shaped":
         earned += sheet.previous(penalty) - penalty

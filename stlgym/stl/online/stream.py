@@ -15,8 +15,8 @@ BLOCK = 64  # streams that are stepped together; a row of them is eight cache li
 STEP, RESTART, STOP, HOLD = range(4)  # a stream's next sample: an ordinary one, its first, its last, or none
 
 # A plan is one int64 array, which is cheap to pass. It starts with numbers, then the offsets of its sections.
-WIDTH, PADDED, ORIGIN, WORDS_AT, SCORE_AT, SCRATCH, LAST_TIME, STOP_ON_VIOLATION = range(8)
-SECTIONS_AT = 8
+SIZE, WIDTH, PADDED, ORIGIN, WORDS_AT, SCORE_AT, SCRATCH, LAST_TIME, STOP_ON_VIOLATION, SECTIONS_AT = range(10)
+
 TERMS, CONSTANTS, PREDICATES, STRICT, RUNNING, OUTPUTS, REGISTERS, CLOSING, CLOSING_OUTPUTS = range(9)
 MORE_SECTIONS = 9
 
@@ -27,7 +27,7 @@ def make_plan(program: Program, circuit: CircuitCode, size: int, more: Sequence[
     strict = np.array([predicate.strict for predicate in program.predicates], np.int64)
     sections = [terms.code, terms.constants, terms.outputs, strict, *circuit[:5], *more]
     numbers, width = np.zeros(SECTIONS_AT, np.int64), min(size, BLOCK)
-    numbers[[WIDTH, PADDED, WORDS_AT]] = width, -(-size // width) * width, terms.rows * width
+    numbers[[SIZE, WIDTH, PADDED, WORDS_AT]] = size, width, -(-size // width) * width, terms.rows * width
     numbers[[SCORE_AT, SCRATCH]] = (terms.rows + circuit.rows) * width
     offsets = SECTIONS_AT + len(sections) + 1 + np.cumsum([0, *(section.size for section in sections)])
     return np.concatenate([numbers, offsets, *(section.ravel().view(np.int64) for section in sections)])
