@@ -1,5 +1,6 @@
 """`TrackPredictor`: fit it on recorded tracks and rules, and ask what each track does next."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
@@ -20,13 +21,12 @@ from stlgym.tracks.config import TrackConfig, number
 from stlgym.tracks.network import Crowd, Experts, Views
 from stlgym.tracks.recording import STRIDE, Tracks, checked_dt, usual_step
 from stlgym.tracks.rules import Rules, RuleSource, as_spec, check_source
-from stlgym.tracks.sampling import Sampler, draw
+from stlgym.tracks.sampling import DECK, Sampler, draw
 from stlgym.tracks.scenes import scenes_at
 from stlgym.tracks.training import Examples, train
 
 KIND = "track-predictor"
-FEWEST_SAMPLES = 20  # the belief is averaged over at least this many joint futures
-MAX_SAMPLES = 10_000
+MAX_SAMPLES = 2000
 POINTS_AT_ONCE = 2_000_000  # of paths, when many times are forecast
 
 
@@ -130,7 +130,7 @@ class TrackPredictor:
         grid, config = recording.grid(self._fitted()[1]), self.config
         steps = np.array([grid.step_at(time, config.patience) for time in times], np.int64)
         largest = np.unique(grid.keys % STRIDE, return_counts=True)[1].max()
-        size = max(1, POINTS_AT_ONCE // (largest * config.horizon * (config.modes + max(samples, FEWEST_SAMPLES))))
+        size = max(1, POINTS_AT_ONCE // (largest * config.horizon * (config.modes + samples + DECK)))
         parts = [slice(start, start + size) for start in range(0, len(steps), size)]
         return (one for part in parts for one in self._forecasts(recording, times[part], steps[part], samples, seed))
 
@@ -171,7 +171,7 @@ class TrackPredictor:
         proposals = experts(Views.of(crowd, torch.arange(len(own), device=self.device)))
         sizes = np.searchsorted(own, distinct, "right") - np.searchsorted(own, distinct)
         generators = [np.random.default_rng([seed, step]) for step in distinct.tolist()]
-        draws = draw(generators, sizes.tolist(), max(samples, FEWEST_SAMPLES), self.device)
+        draws = draw(generators, sizes.tolist(), math.ceil(samples / DECK), self.device)
         sampler = Sampler(crowd, proposals, draws, experts.ramp)
         if self._rules is not None and len(own):
             sampler.sweep(self._rules, recording.shapes, np.arange(len(own)) - np.searchsorted(own, own))

@@ -6,12 +6,14 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from stlgym.errors import InputError
 from stlgym.tracks.config import number
 from stlgym.tracks.reading import read_rows
 
 SLACK = 0.25  # of dt: how far a row may lie from its step
+TELLING = 20  # this many gaps and not one single step mean another rate, and not bad luck
 STRIDE = 2**36  # a row's key is track * STRIDE + step; steps stay below half of it, so that tracks never touch
 
 
@@ -61,6 +63,16 @@ class Tracks:
             self._grid = Grid(self, dt)
         return self._grid
 
+    def positions(self, times: Any, ids: Any) -> np.ndarray:
+        """[ids,times,2]: where each track was seen at each time, and NaN where it was not."""
+        grid, times = self.grid(self._grid.dt if self._grid else self.dt), np.asarray(times, np.float64).reshape(-1)
+        tracks = pd.Index(self.ids).get_indexer(np.reshape(ids, -1))
+        if (tracks < 0).any():
+            raise InputError(f"there is no track with the id {np.reshape(ids, -1).tolist()[tracks.argmin()]!r}")
+        steps, on_beat = grid.steps_of(times)
+        found, seen = grid.look_up(tracks[:, None] * STRIDE + steps)
+        return np.where((seen & on_beat)[..., None], found, np.nan)
+
     def windows(self, history: int, horizon: int, dt: float | None = None) -> Windows:
         """Every stretch of `history` + `horizon` steps in which a track is seen throughout, to score forecasts on."""
         history, horizon = number("history", history, 1), number("horizon", horizon, 1)
@@ -93,23 +105,33 @@ class Grid:
         seen = np.flatnonzero(~np.isnan(tracks._positions[:, 0]))
         self.keys = (tracks._tracks * STRIDE + self.steps[instants])[seen]  # sorted
         self.positions = tracks._positions[seen]
-        if (twice := np.diff(self.keys) == 0).any():
+        apart = np.diff(self.keys)
+        if (twice := apart == 0).any():
             row = seen[twice.argmax() + 1]
             raise InputError(
                 f"the id {tracks.ids[tracks._tracks[row]].item()!r} has two rows within one step of {dt:g} at time "
                 f"{tracks._times[row]:.15g}; keep one row for each step, and pass separate recordings as a list"
+            )
+        if (apart < STRIDE // 2).sum() >= TELLING and apart.min() > 1:
+            raise InputError(
+                f"the rows of a track come {apart.min() * dt:g} or more apart, but a step is {dt:g}; check the unit "
+                "of the times, or fit a predictor at these tracks' own step"
             )
 
     def step_at(self, time: Any, patience: int) -> int:
         first, last = self.times[0], self.times[-1] + patience * self.dt
         if not isinstance(time, Real) or not first - SLACK * self.dt <= float(time) <= last + SLACK * self.dt:
             raise InputError(f"cannot forecast at time {time!r}: give a number from {first:.15g} to {last:.15g}")
-        before = max(0, int(np.searchsorted(self.times, float(time), "right")) - 1)
-        gap = (float(time) - self.times[before]) / self.dt
-        if not _on_beat(np.abs(gap)):
-            nearest = self.times[before] + math.floor(gap) * self.dt
-            raise InputError(f"the time {time!r} lies between two steps of {self.dt:g}; forecast at {nearest:.15g}")
-        return int(self.steps[before] + round(gap))
+        steps, on_beat = self.steps_of(np.array([time], np.float64))
+        if not on_beat[0]:
+            raise InputError(f"the time {time!r} lies between two steps of {self.dt:g}; give the time of a row")
+        return int(steps[0])
+
+    def steps_of(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nearest step [T] to each time, and whether the time lies on it [T]."""
+        before = (np.searchsorted(self.times, times, "right") - 1).clip(0)
+        gaps = np.nan_to_num((times - self.times[before]) / self.dt, nan=0.5).clip(-STRIDE / 4, STRIDE / 4)
+        return self.steps[before] + gaps.round().astype(np.int64), _on_beat(np.abs(gaps))
 
     def look_up(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Positions [...,2], 0 where not seen, and seen [...]."""

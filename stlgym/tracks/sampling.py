@@ -1,4 +1,4 @@
-"""Joint futures. Every track draws a path, and then each in turn passes the gate against the others' draws."""
+"""Joint futures. Every track draws its paths, and then each in turn passes the gate against the others' draws."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,27 +6,29 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from stlgym.tracks.network import Crowd, Proposals
 from stlgym.tracks.rules import Rules
 
+DECK = 20  # samples are drawn in sets of this many, and each set is spread evenly over a track's belief
 POINTS = 1 << 16  # of candidate paths that are scored in one call, which then stays in the cache
 
 
 class Draws(NamedTuple):
-    first: Tensor  # [R,S] uniforms, one in each of S equal parts, so that few samples still cover the modes
-    keep: Tensor  # [R,S] uniforms
-    second: Tensor  # [R,S] uniforms
+    strata: Tensor  # [R,S] uniforms; each set has one in each of DECK equal parts, in random order
     noise: Tensor  # [R,S,2] standard Laplace
+    luck: Tensor  # [R,S,DECK] standard Gumbel
 
 
-def draw(generators: Sequence[np.random.Generator], sizes: Sequence[int], samples: int, device: torch.device) -> Draws:
+def draw(generators: Sequence[np.random.Generator], sizes: Sequence[int], decks: int, device: torch.device) -> Draws:
     """Each step has its own generator, so its forecast does not depend on which other steps are asked for."""
-    parts = []
+    parts, samples = [], decks * DECK
     for rng, size in zip(generators, sizes, strict=True):
-        order, within, keep, second = rng.random((4, size, samples))
-        parts.append(((order.argsort() + within[:, :1]) / samples, keep, second, rng.laplace(size=(size, samples, 2))))
+        strata = (rng.random((size, decks, DECK)).argsort() + rng.random((size, decks, 1))) / DECK
+        noise, luck = rng.laplace(size=(size, samples, 2)), rng.gumbel(size=(size, samples, DECK))
+        parts.append((strata.reshape(size, samples), noise, luck))
     return Draws(*(torch.as_tensor(np.concatenate(part), device=device).float() for part in zip(*parts, strict=True)))
 
 
@@ -36,14 +38,14 @@ class Sampler:
     def __init__(self, crowd: Crowd, proposals: Proposals, draws: Draws, ramp: Tensor) -> None:
         self.crowd, self.proposals, self.draws, self.ramp = crowd, proposals, draws, ramp
         self.belief = proposals.logits.softmax(-1)
-        self.modes = _choose(self.belief.unsqueeze(1), draws.first)  # [R,S]
-        rows = torch.arange(len(self.modes), device=ramp.device).unsqueeze(1)
-        errors = (proposals.spread[rows, self.modes] * draws.noise) @ proposals.axes.mT
-        self.paths = proposals.paths[rows, self.modes] + errors.unsqueeze(-1) * ramp
+        modes = _choose(self.belief, draws.strata)  # [R,S]
+        rows = torch.arange(len(modes), device=ramp.device).unsqueeze(1)
+        errors = (proposals.spread[rows, modes] * draws.noise) @ proposals.axes.mT
+        self.paths = proposals.paths[rows, modes] + errors.unsqueeze(-1) * ramp
 
     def sweep(self, rules: Rules, shapes: Mapping[str, float], turns: np.ndarray) -> None:
         """`turns` [R] numbers the tracks of each step. Tracks of different steps take a turn together."""
-        size = max(1, POINTS // (self.modes.shape[1] * self.belief.shape[1] * len(self.ramp)))
+        size = max(1, POINTS // (self.paths.shape[1] * self.belief.shape[1] * len(self.ramp)))
         fixed = {name: self.crowd.origin.new_tensor(value) for name, value in shapes.items()}
         order = torch.as_tensor(np.argsort(turns, kind="stable"), device=self.ramp.device)
         for together in order.split(np.bincount(turns).tolist()):
@@ -58,21 +60,26 @@ class Sampler:
         places = self.crowd.origin[near].masked_fill(near.unsqueeze(-1) < 0, math.inf)
         others = (self.paths[near] + places[:, :, None, :, None]).transpose(1, 2)
         robustness = rules.robustness(self.crowd.origin[rows], candidates, others, shapes)
-        gated = rules.log_belief(logits.unsqueeze(1), robustness).exp()  # [B,S,M]
-        modes = redraw(
-            self.modes[rows], self.belief[rows].unsqueeze(1), gated, self.draws.keep[rows], self.draws.second[rows]
-        )
+        log_gated = rules.log_belief(logits.unsqueeze(1), robustness)  # [B,S,M]
+        modes = deal(log_gated, self.draws.strata[rows], self.draws.luck[rows])
         self.paths[rows] = candidates.take_along_dim(modes[..., None, None, None], 2).squeeze(2)
-        self.modes[rows], self.belief[rows] = modes, gated.mean(1)
+        self.belief[rows] = log_gated.exp().mean(1)
 
 
-def redraw(modes: Tensor, old: Tensor, new: Tensor, keep: Tensor, second: Tensor) -> Tensor:
-    """Turns draws from `old` into draws from `new`, and changes as few of them as can be: a maximal coupling."""
-    before, after = (chances.take_along_dim(modes.unsqueeze(-1), -1).squeeze(-1) for chances in (old, new))
-    return torch.where(keep * before < after, modes, _choose((new - old).relu() + 1e-9 * new, second))
+def deal(log_gated: Tensor, strata: Tensor, luck: Tensor) -> Tensor:
+    """A mode [B,S] for each sample, from the gate's log probabilities [B,S,M] in each.
+
+    Independent draws would repeat some modes and miss others. So each set draws evenly from its mean belief, and
+    those modes are matched to the samples that they suit, with Gumbel noise as in a draw from a softmax.
+    """
+    decks = log_gated.reshape(-1, DECK, log_gated.shape[-1])
+    modes = _choose(decks.exp().mean(1), strata.view(-1, DECK))
+    scores = decks.take_along_dim(modes.unsqueeze(1), -1).clamp(min=-1e4) + luck.view(-1, DECK, DECK)
+    matches = np.array([linear_sum_assignment(table, maximize=True)[1] for table in scores.numpy(force=True)])
+    return modes.take_along_dim(torch.as_tensor(matches, device=modes.device), 1).view(strata.shape)
 
 
-def _choose(weights: Tensor, uniform: Tensor) -> Tensor:
-    """[...,M], [...] -> [...]"""
+def _choose(weights: Tensor, uniforms: Tensor) -> Tensor:
+    """[B,M], [B,S] -> [B,S]"""
     total = weights.cumsum(-1)
-    return (total[..., :-1] <= uniform.unsqueeze(-1) * total[..., -1:]).sum(-1)
+    return torch.searchsorted(total[:, :-1].contiguous(), uniforms * total[:, -1:], right=True)

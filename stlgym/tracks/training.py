@@ -151,7 +151,7 @@ def losses(
     spread = proposals.spread[rows, winner]
     return {
         "path": nearest.mean(),
-        "mode": -log_belief[rows, winner].clamp(min=-30).mean(),
+        "mode": -log_belief[rows, winner].clamp(min=-100).mean(),  # a true path's rho may be -inf
         "spread": (miss.abs() / spread + (spread / examples.pace).log()).mean(),
     }
 
