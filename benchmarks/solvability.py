@@ -1,6 +1,6 @@
 """Each task can be solved and is not trivial: the oracle and three baselines, on layouts that played no part in tuning.
 
-python benchmarks/solvability.py [--episodes 200]
+python benchmarks/solvability.py [--episodes 200] [--workers N]
 """
 
 import argparse
@@ -36,8 +36,10 @@ def measure(task: str, agent: str, episodes: int, options: dict) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--episodes", type=int, default=200)
-    episodes = parser.parse_args().episodes
-    with ProcessPoolExecutor() as pool:
+    parser.add_argument("--workers", type=int, default=None)
+    arguments = parser.parse_args()
+    episodes = arguments.episodes
+    with ProcessPoolExecutor(arguments.workers) as pool:
         suite = {task: [pool.submit(measure, task, agent, episodes, {}) for agent in AGENTS] for task in TASKS}
         specs = {goal: {"stl": f"{STOPS}{SAFETY}require goal: {goal}"} for goal in NEW_GOALS}
         new = {goal: pool.submit(measure, "Delivery", "oracle", episodes // 4, spec) for goal, spec in specs.items()}

@@ -20,12 +20,14 @@ class Options:
     """Environment steps to train for."""
     episodes: int = 200
     """Unseen layouts to evaluate on."""
+    gamma: float = 0.99
+    """The discount. A long sequence of stops, as in Delivery, is learned faster with 0.95."""
     seed: int = 0
 
 
 def main(options: Options) -> None:
     torch.set_num_threads(1)  # the networks are too small to gain from more
-    envs = VecNormalize(stlgym.make_sb3_vec(options.env, n_envs=128), norm_obs=False, gamma=0.95)
+    envs = VecNormalize(stlgym.make_sb3_vec(options.env, n_envs=128), norm_obs=False, gamma=options.gamma)
     model = PPO(
         "MlpPolicy",
         envs,
@@ -33,7 +35,7 @@ def main(options: Options) -> None:
         batch_size=1024,
         n_epochs=4,
         learning_rate=1e-3,
-        gamma=0.95,  # progress is paid at every step, so a short horizon sees it with the least noise
+        gamma=options.gamma,
         gae_lambda=0.9,
         policy_kwargs={"net_arch": [128, 128], "activation_fn": torch.nn.ReLU, "log_std_init": -1.0},
         seed=options.seed,

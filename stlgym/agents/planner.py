@@ -66,9 +66,8 @@ def _afresh(like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     batch, horizon, size, plans = like.shape
     actions = rng.uniform(-1, 1, (2, batch, 1, size, plans)) * rng.uniform(0.3, 1.3, (2, batch, 1, 1, plans))
     actions[..., 0] = 0
-    return np.where(
-        np.arange(horizon)[:, None, None] < rng.uniform(2, 1.5 * horizon + 2, (batch, 1, 1, plans)), *actions
-    )
+    early = np.arange(horizon)[:, None, None] < rng.uniform(2, 1.5 * horizon + 2, (batch, 1, 1, plans))
+    return np.where(early, actions[0], actions[1])
 
 
 def search(

@@ -24,13 +24,12 @@ class Phase(NamedTuple):
     name: str
     caption: str
     vehicle: dict[str, Any]
-    share: float  # of the episodes
 
 
 PHASES = (
-    Phase("learn", "1. Learned from scratch", {}, 0.5),
-    Phase("shift", "2. Thrusters turned by 120\N{DEGREE SIGN}, unannounced", {"rotation": 120.0}, 0.25),
-    Phase("return", "3. The first vehicle again", {}, 0.25),
+    Phase("learn", "1. Learned from scratch", {}),
+    Phase("shift", "2. Thrusters turned by 120\N{DEGREE SIGN}, unannounced", {"rotation": 120.0}),
+    Phase("return", "3. The first vehicle again", {}),
 )
 
 
@@ -41,8 +40,9 @@ class Demo:
         self.folder, self.env = folder, gym.make(ENV_ID, render_mode="rgb_array")
         self.inner: Any = self.env.unwrapped
         self.agent = WorldModelAgent(self.env, seed, device)
-        self.episodes = {phase.name: max(1, round(episodes * phase.share)) for phase in PHASES}
-        self.total_steps = sum(self.episodes.values()) * self.inner.scenario.steps
+        quarter = max(1, episodes // 4)
+        self.episodes = {phase.name: quarter for phase in PHASES} | {PHASES[0].name: episodes - 2 * quarter}
+        self.total_steps = episodes * self.agent.scenario.steps
         self.experts: list[int] = []
         self._rows: list[dict[str, Any]] = []
 
@@ -85,7 +85,7 @@ class Demo:
                 yield self.inner.render()
         experts = [lesson.state.overlay().expert or 0 for lesson in lessons]
         self.experts += experts
-        costs, last = sum(lesson.info["costs"] for lesson in lessons), lessons[-1]
+        costs, last = np.sum([lesson.info["costs"] for lesson in lessons], axis=0), lessons[-1]
         row = {"phase": phase.name, "step": last.step, "expert": int(np.bincount(experts).argmax())}
         row |= {"success": int(last.info["is_success"]), "robustness": last.info["robustness"]}
         row |= {"return": sum(lesson.reward for lesson in lessons)}

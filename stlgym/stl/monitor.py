@@ -67,7 +67,7 @@ def _watch(plan: np.ndarray, state: np.ndarray, work: np.ndarray, history: np.nd
         to, certain, possible = Word(first), Word(outputs[0] * width), Word(outputs[1] * width)
         for i in range(Word(width)):
             verdicts[to + i] = (words[certain + i] & Word(1)) + (words[possible + i] & Word(1))
-    return np.int64(verdicts[0])
+    return work.view(np.int64)[signals * padded]
 
 
 @kernel(_nrt=False, nogil=False)  # giving up the GIL would take as long as one stream's work
@@ -130,7 +130,7 @@ class Monitor:
         """What makes `update` quick, and cannot be copied."""
         self._work = self._memory[self._work_at :].view(np.float64)
         rows = self._work[: (len(self._signals) + 1) * self._padded].reshape(-1, self._padded)[:, : self.batch]
-        self._inputs: Any = memoryview(self._work) if self.batch is None else rows[:-1]
+        self._inputs: Any = self._work.data if self.batch is None else rows[:-1]
         self._verdicts, self._history = rows[-1].view(np.int64), self._ledger.values.reshape(-1)
         self._watch = watch.compile(_WATCH_TYPES)  # the compiled function itself, with no dispatch on types
 

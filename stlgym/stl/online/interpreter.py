@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numba.core.cgutils import false_bit
-from numba.extending import intrinsic
+from numba.extending import intrinsic as typed_intrinsic
 
 from stlgym.jit import kernel
 
@@ -24,6 +24,7 @@ SPILL_UP = 12  # how many bits that spreading sets beyond this word: the next wo
 SPILL_DOWN = 13
 CLOCK_ROW = 1
 Word = np.uint64
+intrinsic: Any = typed_intrinsic  # its stubs take the typing context for an argument of the call
 
 
 @intrinsic
@@ -70,7 +71,7 @@ def _spread(word: Word, span: int, spilled: int, up: bool) -> Word:
 
 
 @kernel(_nrt=False, forceinline=True)
-def _spill(word: Word, span: int, spilled: int, up: bool) -> int:
+def _spill(word: Word, span: int, spilled: int, up: bool) -> Any:
     gap = np.int64(_leading_zeros(word) if up else _trailing_zeros(word))
     return max(span - 1 - gap if word != 0 else 0, spilled - 64, 0)
 
