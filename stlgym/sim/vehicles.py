@@ -45,9 +45,14 @@ def _advance(ego: Any, i: Any, ax: Any, ay: Any, dt: Any) -> None:
 
 @inlined
 def _forces(ego: Any, i: Any, dt: Any) -> tuple[Any, Any]:
-    """Thrust for a unit of action, and drag for a unit of speed, which can stop the vehicle but never reverse it."""
+    """Thrust for a unit of action, and drag for a unit of speed.
+
+    Drag may stop the vehicle within a step, but never reverse it. Thrust is cut with it, which keeps the top speed.
+    """
     thrust = choose(ego.battery[i] > ZERO, ego.thrust[i] * ego.inverse_mass[i], ZERO)
-    return thrust, clip(ego.drag[i] * ego.surface_drag[i] * ego.inverse_mass[i], ZERO, ONE / dt)
+    drag = ego.drag[i] * ego.surface_drag[i] * ego.inverse_mass[i]
+    share = clip(ONE / (dt * drag), ZERO, ONE)
+    return thrust * share, drag * share
 
 
 @routine

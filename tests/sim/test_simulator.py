@@ -144,6 +144,9 @@ def test_each_mode_moves_a_mover_as_its_name_says():
         ({"rotation": 90}, 0.4j, 2j),
         ({"wind": [0, 1]}, 0.4 + 0.1j, 2 + 0.5j),
         ({"kind": "car"}, 0.4, 2),
+        ({"top_speed": 0.2}, 0.2, 0.2),  # reached within one step
+        ({"top_speed": 0.2, "kind": "car"}, 0.2, 0.2),
+        ({"mass": 0.05}, 0.8, 2),
     ],
 )
 def test_velocity_at_full_thrust(vehicle, first, final):
