@@ -156,9 +156,10 @@ class Arena:
         plans = np.asarray(overlay.plans)
         safe = np.ones(len(plans), bool) if overlay.safe is None else np.asarray(overlay.safe, bool)
         shown = slice(None, None, max(1, math.ceil(len(plans) / MOST_PLANS)))
-        for colour, which in ((theme.UNSAFE_PLAN, ~safe), (theme.SAFE_PLAN, safe)):
-            for path in self._finite(plans[shown][which[shown]]):
-                paint.stroke(frame, colour, path)
+        # Dots and lines, as red and green can look alike.
+        paint.dotted(frame, theme.UNSAFE_PLAN, self._finite(plans[shown][~safe[shown]]).reshape(-1, 2))
+        for path in self._finite(plans[shown][safe[shown]]):
+            paint.stroke(frame, theme.SAFE_PLAN, path)
 
     def _draw_movers(self, frame: pygame.Surface, movers: Movers) -> None:
         trails = self.pixels(movers.trails)

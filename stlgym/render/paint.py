@@ -83,6 +83,12 @@ def stroke(surface: pygame.Surface, colour: Colour, points: np.ndarray, bold: bo
         pygame.draw.aalines(surface, colour, False, (points + shift).tolist())
 
 
+def dotted(surface: pygame.Surface, colour: Colour, points: np.ndarray) -> None:
+    """A dot at each of `points` [n, 2]."""
+    image = dot(colour, 1.25)
+    surface.fblits([(image, corner) for corner in (points.round() - image.get_width() / 2).tolist()])
+
+
 def turn(heading: float) -> int:
     """The nearest of the sprites' headings."""
     return round(heading / math.tau * TURNS) % TURNS
@@ -163,3 +169,8 @@ def dot(colour: Colour, radius: float, width: float = 0) -> pygame.Surface:
 @cache
 def dash(colour: Colour) -> pygame.Surface:
     return Pen(16, colour).line(colour, 2, (-6, 0), (6, 0)).sprite()
+
+
+@cache
+def dots(colour: Colour) -> pygame.Surface:
+    return Pen(16, colour).disc(colour, 1.3, at=(-5, 0)).disc(colour, 1.3).disc(colour, 1.3, at=(5, 0)).sprite()

@@ -87,7 +87,7 @@ def _legend(scene: Scene) -> list[tuple[str, pygame.Surface]]:
         if overlay.futures is not None:
             entries.append(("imagined", paint.dash(theme.mix(theme.FLOOR, theme.MODES[0], 0.3))))
     if overlay.plans is not None:
-        entries += [("safe plan", paint.dash(theme.SAFE_PLAN)), ("unsafe", paint.dash(theme.UNSAFE_PLAN))]
+        entries += [("safe plan", paint.dash(theme.SAFE_PLAN)), ("unsafe", paint.dots(theme.UNSAFE_PLAN))]
     if overlay.chosen is not None:
         entries.append(("chosen", paint.dash(theme.CHOSEN_PLAN)))
     return entries

@@ -30,6 +30,6 @@ MODES = (PALE, YELLOW, SKY, PINK)  # a mid grey would pass for PINK without gree
 VERDICTS = {None: SKY, True: GREEN, False: VERMILION}
 ROLES = {"target": GREEN, "hazard": VERMILION, "slippery": SKY, "heavy": ORANGE, "zone": ORANGE}
 SAFE_PLAN = mix(FLOOR, GREEN, 0.5)
-UNSAFE_PLAN = mix(FLOOR, VERMILION, 0.5)
+UNSAFE_PLAN = mix(FLOOR, VERMILION, 0.7)
 CHOSEN_PLAN = GREEN
 EXPERTS = (SKY, ORANGE, PINK, GREEN, YELLOW)

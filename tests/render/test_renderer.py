@@ -77,6 +77,14 @@ def test_each_overlay_field_shows_alone(scene_of, field):
     assert (frame != plain)[: ARENA.bottom].any(-1).sum() > 50
 
 
+def test_safe_and_unsafe_plans_differ_in_shape(scene_of):
+    scene, plan = scene_of(), np.linspace((2, 18), (12, 18), 11)[None]
+    plain = Renderer().draw(replace(scene, overlay=Overlay()))
+    frames = (Renderer().draw(replace(scene, overlay=Overlay(plan, np.array([safe])))) for safe in (True, False))
+    line, dots = (np.flatnonzero((frame != plain)[: ARENA.bottom].any((0, 2))) for frame in frames)
+    assert np.count_nonzero(np.diff(dots) > 5) >= 8 > 2 >= np.count_nonzero(np.diff(line) > 5)
+
+
 def test_rollouts_that_diverge_stay_on_the_map(scene_of):
     scene = scene_of()
     plans = scene.overlay.plans.copy()
