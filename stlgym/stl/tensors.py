@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from stlgym.errors import SpecError
 from stlgym.stl import numba_engine, torch_engine
@@ -29,16 +28,21 @@ def evaluate(program: Program, batch: Batch, tau: float, lengths: Any, times: in
     """[...] if `times` is 1, or [..., T] if it is None. `tau` is 0 for exact values."""
     device, dtype = _placement(batch.tensors)
     if not uses_numba(device):
-        working = torch.promote_types(dtype, torch.float32)
-        columns = [_move(column, device).to(working) for column in batch.columns]
-        frame = torch_engine.Frame(batch.shape, batch.steps, _device_lengths(lengths, batch, device), working, device)
-        result = torch_engine.evaluate(program, columns, frame, tau, times, boolean).to(dtype)
-        return result[..., 0] if times else result
+        job = _Job(program, batch.shape, batch.steps, tau, None, times, boolean, dtype)
+        return _in_torch(job, batch.columns, _device_lengths(lengths, batch, device), device)
     ends = check_lengths(lengths, batch.shape, batch.steps)
     job = _Job(program, batch.shape, batch.steps, tau, ends, times, boolean, dtype)
     if not boolean and torch.is_grad_enabled() and any(tensor.requires_grad for tensor in batch.tensors):
         return _Robustness.apply(job, *[_move(column, device) for column in batch.columns])
     return _forward(job, batch.columns)
+
+
+def _in_torch(job: _Job, columns: list[Any], lengths: Tensor | None, device: torch.device) -> Tensor:
+    working = torch.promote_types(job.dtype, torch.float32)
+    signals = [_move(column, device).to(working) for column in columns]
+    frame = torch_engine.Frame(job.shape, job.steps, lengths, working, device)
+    result = torch_engine.evaluate(job.program, signals, frame, job.tau, job.times, job.boolean).to(job.dtype)
+    return result[..., 0] if job.times else result
 
 
 def uses_numba(device: torch.device) -> bool:
@@ -99,6 +103,16 @@ def _forward(job: _Job, columns: Any) -> Tensor:
     return torch.from_numpy(result.reshape(job.shape if job.times else (*job.shape, job.steps))).to(job.dtype)
 
 
+def _differentiable_gradients(job: _Job, columns: list[Tensor], upstream: Tensor) -> list[Tensor | None]:
+    """For `create_graph=True`: autograd cannot follow the numba engine's backward pass, so the torch engine runs."""
+    columns = [column.view_as(column) for column in columns]  # one signal may be computed from another
+    lengths = None if job.lengths is None else torch.from_numpy(job.lengths).reshape(job.shape)
+    result = _in_torch(job, columns, lengths, upstream.device)
+    wanted = [column for column in columns if column.requires_grad]
+    grads = iter(torch.autograd.grad(result, wanted, upstream, create_graph=True, materialize_grads=True))
+    return [next(grads) if column.requires_grad else None for column in columns]
+
+
 class _Robustness(torch.autograd.Function):
     """It keeps only its inputs, and the backward pass computes the rest again."""
 
@@ -109,9 +123,10 @@ class _Robustness(torch.autograd.Function):
         return _forward(job, columns)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         job, wanted, columns = ctx.job, ctx.needs_input_grad[1:], ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return None, *_differentiable_gradients(job, columns, upstream)
         signals, values = _predicates(job, columns)
         grad = borrow("result gradient", (values.shape[1], job.times or job.steps))
         grad.reshape(upstream.shape)[...] = _to_numpy(upstream)

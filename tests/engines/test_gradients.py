@@ -49,6 +49,18 @@ def test_gradcheck_of_arithmetic_with_broadcasting(device):
     assert gradcheck(lambda signals: spec.robustness(signals, tau=0.5), signals)
 
 
+def test_second_derivatives(device):
+    spec, x = Spec("G (x > 0 -> (y > 0) U[0,2] x * y < z)"), leaves(device, "x", 2, 5)["x"]
+
+    def score(x):
+        return spec.robustness({"x": x, "y": x.sin(), "z": 0.5}, tau=0.5, lengths=[5, 3])
+
+    plain, kept = (torch.autograd.grad(score(x).sum(), x, create_graph=keep)[0] for keep in (False, True))
+    torch.testing.assert_close(kept, plain)
+    assert kept.requires_grad
+    assert torch.autograd.gradgradcheck(score, x, fast_mode=True, nondet_tol=1e-12)
+
+
 def test_gradcheck_of_geometry(device):
     spec = Spec("G (dist(p, c) > 0.1 and dist(p, b) > 0.1 and dist(p, w) > 0.1)")
     signals = leaves(device, ["p.x", "p.y", "c.x", "c.y", "c.r", "b.x", "b.y", "b.w", "b.h"], 3, 6)
