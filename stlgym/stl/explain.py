@@ -1,18 +1,25 @@
-"""Finds what decides each requirement, by walking from its root down to one predicate at one time."""
+"""Finds what decides each requirement, by walking from its root down to one predicate at one time.
 
+It follows scores: robustness, with each 0 moved a hair to its verdict's side. The min and max of those keep both the
+robustness and the verdict, so one run of the engine gives both.
+"""
+
+import math
+from collections.abc import Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from stlgym.errors import SpecError
-from stlgym.stl import offline, remarks
+from stlgym.stl import numba_engine, offline, remarks
 from stlgym.stl.batch import gather, is_tensor
 from stlgym.stl.explanation import Explanation, Finding
 from stlgym.stl.lower import Lowered
-from stlgym.stl.program import PAST, UNBOUNDED, UNIVERSAL, Arith, Logic, Node, Program
+from stlgym.stl.program import PAST, UNBOUNDED, UNIVERSAL, Arith, Logic, Node, Program, reachable
 
 TINY = 1e-300
-KEPT_VALUES = 10**7
+KEPT_VALUES = 10**7  # of terms, and of the nodes of requirements that are evaluated together
 
 
 def explain(
@@ -21,8 +28,10 @@ def explain(
     batch = gather(program.signals, signals)
     if batch.shape:
         raise SpecError(f"explain takes one trace, not a batch of shape {batch.shape}; pick one, as in x[0]")
-    walk = _Walk(program, logic, members, signals, dt, start)
-    return Explanation(tuple(map(walk.finding, program.names, program.requirements)))
+    if not isinstance(start, Real) or not math.isfinite(start):
+        raise SpecError(f"start is the time of the first sample, so it must be a finite number, not {start!r}")
+    walk = _Walk(program, logic, members, signals, dt, float(start))
+    return Explanation(tuple(walk.findings(list(zip(program.names, program.requirements, strict=True)))))
 
 
 class _Walk:
@@ -36,9 +45,11 @@ class _Walk:
         start: float,
     ) -> None:
         self.program, self.logic, self.members, self.dt, self.start = program, logic, members, dt, start
-        self.holds = offline.node_traces(program, signals, boolean=True) > 0  # [nodes, T]
-        self.robustness = offline.node_traces(program, signals)  # [nodes, T]
-        self.steps = self.holds.shape[1]
+        self.predicates = offline.predicate_traces(program, signals)  # scores [predicates, T]
+        for values, predicate in zip(self.predicates, program.predicates, strict=True):
+            values[values == 0] = -TINY if predicate.strict else TINY
+        self.scores: dict[int, np.ndarray] = {}  # [T] for each node of the requirements in hand
+        self.steps = self.predicates.shape[1]
         self.samples: dict[int, np.ndarray] = {}
         self.horizons = remarks.horizons(program.nodes)
         columns = gather(program.signals, signals).columns
@@ -48,18 +59,29 @@ class _Walk:
     def time(self, step: int) -> float:
         return float(f"{self.start + step * self.dt:.15g}")
 
-    def score(self, node: int, steps: Any) -> np.ndarray:
-        """Robustness, with each 0 moved to its verdict's side: then min and max follow both semantics at once."""
-        values = self.robustness[node, steps]
-        return np.where(values == 0, np.where(self.holds[node, steps], TINY, -TINY), values)
+    def robustness(self, node: int, step: int) -> float:
+        score = float(self.scores[node][step])
+        return 0.0 if abs(score) == TINY else score
+
+    def findings(self, requirements: list[tuple[str, int]]) -> Iterator[Finding]:
+        """On a long trace it takes a few requirements at a time, to bound the memory."""
+        nodes = tuple(reachable(self.program.nodes, (root for _, root in requirements)))
+        if (half := len(requirements) // 2) and len(nodes) * self.steps > KEPT_VALUES:
+            yield from self.findings(requirements[:half])
+            yield from self.findings(requirements[half:])
+            return
+        self.scores.clear()
+        traces = numba_engine.exact(self.program, self.predicates[:, None], nodes, None, None)
+        self.scores.update(zip(nodes, traces[:, 0], strict=True))
+        yield from (self.finding(name, root) for name, root in requirements)
 
     def finding(self, name: str, root: int) -> Finding:
         notes = (
-            *remarks.idle_premises(self.logic, root, self.holds),
+            *remarks.idle_premises(self.logic, root, self.scores),
             *remarks.first_sample_only(self.logic, self.program.labels, root),
             *remarks.too_short(self.horizons[root], self.steps, self.dt),
         )
-        verdict, robustness = bool(self.holds[root, 0]), float(self.robustness[root, 0]) + 0.0
+        verdict, robustness = bool(self.scores[root][0] > 0), self.robustness(root, 0)
         facts = self.descend(root, verdict)
         return Finding(name, verdict, robustness, self.time(facts["step"]), remarks=notes, **facts)
 
@@ -73,7 +95,7 @@ class _Walk:
                 return facts | self.at_predicate(index, step)
             if node.op in (Logic.TRUE, Logic.FALSE):
                 return facts | {"cause": "constant", "step": step}
-            if index in self.logic.end_rules and self.holds[node.left, step] != verdict:
+            if index in self.logic.end_rules and (self.scores[node.left][step] > 0) != verdict:
                 window = self.window(self.program.nodes[node.left], step)
                 return facts | {"cause": "end", "step": self.steps - 1, "window": window}
             if node.op in (Logic.AND, Logic.OR):
@@ -101,7 +123,7 @@ class _Walk:
         if not verdict and index in self.logic.premises:
             return node.right  # the conclusion is at fault, however narrowly the premise held
         pick = min if node.op == Logic.AND else max
-        return pick(node.operands, key=lambda operand: float(self.score(operand, step)))
+        return pick(node.operands, key=lambda operand: float(self.scores[operand][step]))
 
     def times(self, node: Node, step: int) -> np.ndarray:
         """The steps of a window that lie in the trace, nearest first."""
@@ -119,11 +141,11 @@ class _Walk:
     def moment(self, node: Node, step: int, times: np.ndarray) -> tuple[int, int]:
         """The operand and the step that give a temporal node its value."""
         sign = -1 if node.op in UNIVERSAL else 1
-        witnesses = sign * self.score(node.operands[-1], times)
+        witnesses = sign * self.scores[node.operands[-1]][times]
         if len(node.operands) == 1:
             return node.left, int(times[witnesses.argmax()])
         way = np.arange(step, times[-1], -1 if node.op in PAST else 1)
-        held = sign * self.score(node.left, way)
+        held = sign * self.scores[node.left][way]
         before = np.concatenate([[np.inf], np.minimum.accumulate(held)])[node.lo :]  # the left side, up to each witness
         best = int(np.minimum(witnesses, before).argmax())
         if witnesses[best] <= before[best]:
@@ -131,13 +153,13 @@ class _Walk:
         return node.left, int(way[held[: node.lo + best].argmin()])
 
     def stretches(self, operand: int, times: np.ndarray) -> tuple[tuple[float, float], ...]:
-        edges = np.flatnonzero(np.diff(~self.holds[operand, times], prepend=False, append=False)) + times[0]
+        edges = np.flatnonzero(np.diff(self.scores[operand][times] < 0, prepend=False, append=False)) + times[0]
         return tuple((self.time(first), self.time(end - 1)) for first, end in edges.reshape(-1, 2).tolist())
 
     def at_predicate(self, index: int, step: int) -> dict[str, Any]:
         predicate = self.program.nodes[index].left
         member, values = self.sources(self.program.predicates[predicate].term, step)
-        label, margin = self.program.labels[predicate], float(self.robustness[index, step]) + 0.0
+        label, margin = self.program.labels[predicate], self.robustness(index, step)
         return dict(cause="predicate", step=step, predicate=label, margin=margin, member=member, values=values)
 
     def terms_at(self, step: int) -> np.ndarray:

@@ -107,7 +107,7 @@ class Explanation:
         return len(self.requirements)
 
     def __getitem__(self, key: str | int) -> Finding:
-        if isinstance(key, int):
+        if not isinstance(key, str):
             return self.requirements[key]
         by_name = {finding.name: finding for finding in self}
         if key not in by_name:

@@ -54,11 +54,16 @@ def term_values(program: Program, signals: np.ndarray) -> np.ndarray:
 
 
 def predicate_values(
-    program: Program, signals: np.ndarray, shape: tuple[int, ...], lengths: np.ndarray | None, boolean: bool = False
+    program: Program,
+    signals: np.ndarray,
+    shape: tuple[int, ...],
+    lengths: np.ndarray | None,
+    boolean: bool = False,
+    out: np.ndarray | None = None,
 ) -> np.ndarray:
     """Each predicate's robustness, or with `boolean` its verdict as +-1: [P, B, T], NaN only past a trace's end."""
     _, traces, steps = signals.shape
-    values = borrow("predicates", (len(program.predicates), traces, steps))
+    values = borrow("predicates", (len(program.predicates), traces, steps)) if out is None else out
     if run_forward(*predicate_code(program), signals, values):
         if found := _first_nan(signals, shape, lengths):
             raise SpecError(
@@ -160,9 +165,8 @@ def root_in_pieces(
             values = predicate_values(program, stack(parts, shape, stop - first), shape, ends)
         except SpecError:
             return None
-        result[:, :, start : start + piece] = root(program, values, 0.0, ends, None)[:, :, start - first :][
-            :, :, :piece
-        ]
+        trace = root(program, values, 0.0, ends, None)
+        result[:, :, start : start + piece] = trace[:, :, start - first : start - first + piece]
     return result
 
 

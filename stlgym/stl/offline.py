@@ -1,5 +1,6 @@
 """Evaluate a program on whole traces. This module checks the input and picks the engine."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,16 @@ from stlgym.stl.numba_engine import from_predicates
 from stlgym.stl.numba_short import evaluate_short
 from stlgym.stl.program import Program
 
-__all__ = ["from_predicates", "node_traces", "robustness", "satisfied", "signal_names", "term_traces", "trace"]
+__all__ = [
+    "from_predicates",
+    "node_traces",
+    "predicate_traces",
+    "robustness",
+    "satisfied",
+    "signal_names",
+    "term_traces",
+    "trace",
+]
 
 
 def robustness(program: Program, signals: Any, tau: float | None = None, lengths: Any = None) -> Any:
@@ -34,6 +44,14 @@ def node_traces(program: Program, signals: Any, boolean: bool = False) -> np.nda
     values = numba_engine.predicate_values(program, _on_host(batch), batch.shape, None, boolean)
     result = numba_engine.exact(program, values, tuple(range(len(program.nodes))), None, None)
     return result.reshape(len(result), *batch.shape, batch.steps)
+
+
+def predicate_traces(program: Program, signals: Any) -> np.ndarray:
+    """Every predicate's robustness, float64 [predicates, ..., T]."""
+    batch = gather(program.signals, signals)
+    values = np.empty((len(program.predicates), math.prod(batch.shape), batch.steps))
+    numba_engine.predicate_values(program, _on_host(batch), batch.shape, None, out=values)
+    return values.reshape(len(values), *batch.shape, batch.steps)
 
 
 def term_traces(program: Program, signals: Any) -> np.ndarray:

@@ -24,16 +24,16 @@ OTHERS = ("#e09b3d", "#8c959f", "#a475f9", "#3aa6a0")
 def plot(spec: Spec, signals: Any, explanation: Explanation, start: float, title: str, path: Path) -> None:
     """One panel for each requirement, violated ones first, with the margin of its predicates over time."""
     program = spec.program(offline.signal_names(signals))
-    traces = offline.node_traces(program, signals)  # [nodes, T]
+    traces = offline.predicate_traces(program, signals)  # [predicates, T]
     times = start + spec.dt * np.arange(traces.shape[1])
     shown = sorted(zip(explanation, program.requirements, strict=True), key=lambda pair: pair[0].satisfied)[:MAX_PANELS]
     figure = Figure(figsize=(10, 0.7 + 2.1 * len(shown)), layout="constrained")
     panels = figure.subplots(len(shown), sharex=True, squeeze=False)[:, 0]
     for axes, (finding, root) in zip(panels, shown, strict=True):
         curves = _curves(program, root, finding)
-        for colour, (label, node) in zip(OTHERS, curves.items(), strict=False):
+        for colour, (label, predicate) in zip(OTHERS, curves.items(), strict=False):
             style = (DECISIVE, 1.8, 3) if label == finding.predicate else (colour, 1.1, 2)
-            points = _envelope(times, traces[node])
+            points = _envelope(times, traces[predicate])
             axes.plot(*points, color=style[0], linewidth=style[1], zorder=style[2], marker="." * (len(times) <= 60))
         _annotate(axes, finding, spec.dt, list(curves))
     panels[-1].set_xlabel("time")
@@ -43,9 +43,9 @@ def plot(spec: Spec, signals: Any, explanation: Explanation, start: float, title
 
 
 def _curves(program: Program, root: int, finding: Finding) -> dict[str, int]:
-    """Labels and nodes of a requirement's predicates, the decisive one first."""
-    nodes = [index for index in reachable(program.nodes, [root]) if program.nodes[index].op == Logic.PREDICATE]
-    labelled = {program.labels[program.nodes[index].left]: index for index in nodes}
+    """Labels and indices of a requirement's predicates, the decisive one first."""
+    nodes = [program.nodes[index] for index in reachable(program.nodes, [root])]
+    labelled = {program.labels[node.left]: node.left for node in nodes if node.op == Logic.PREDICATE}
     return dict(sorted(labelled.items(), key=lambda item: item[0] != finding.predicate)[:MAX_CURVES])
 
 

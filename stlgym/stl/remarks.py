@@ -1,7 +1,7 @@
 """Ways in which a requirement may say less than its author meant."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -51,14 +51,15 @@ def too_short(horizon: int, steps: int, dt: float) -> Iterator[str]:
         )
 
 
-def idle_premises(logic: Lowered, root: int, holds: np.ndarray) -> Iterator[str]:
-    """`holds` is each node's verdict, bool [nodes, T]."""
+def idle_premises(logic: Lowered, root: int, scores: Mapping[int, np.ndarray]) -> Iterator[str]:
+    """`scores` has a trace [T] for each of the root's nodes, positive where that holds."""
     if not logic.premises:
         return
     idle: dict[str, bool] = {}
-    for index, (first, last) in _times_read(logic.nodes, root, holds.shape[1]).items():
+    for index, (first, last) in _times_read(logic.nodes, root, len(scores[root])).items():
         if premise := logic.premises.get(index):
-            idle[premise] = idle.get(premise, True) and bool(holds[logic.nodes[index].left, first : last + 1].all())
+            negated = scores[logic.nodes[index].left][first : last + 1]
+            idle[premise] = idle.get(premise, True) and bool(negated.min() > 0)
     for premise in reversed(idle):
         if idle[premise]:
             yield f"the premise {premise} never triggered, so what follows its '->' was not tested"

@@ -68,6 +68,15 @@ def test_remarks(text, remark):
     assert [remark in each for each in remarks] == ([True] if remark else [])
 
 
+def test_requirements_taken_a_few_at_a_time_give_the_same_findings(monkeypatch):
+    spec = Spec("p := x >= 1\n" + "".join(f"require G (p -> F[0,{i}] x < {i})\n" for i in range(5)))
+    signals = {"x": [0, 1, 3, 2, 0, 4]}
+    together = spec.explain(signals)
+    monkeypatch.setattr("stlgym.stl.explain.KEPT_VALUES", 1)
+    assert spec.explain(signals) == together
+    assert [finding.robustness for finding in together] == [spec[name].robustness(signals) for name in spec.names]
+
+
 def test_a_batch_is_refused():
     with pytest.raises(SpecError, match="one trace"):
         Spec("x > 0").explain({"x": [[1], [2]]})
