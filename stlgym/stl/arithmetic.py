@@ -1,8 +1,9 @@
 """Builds a program's terms: arithmetic with constants folded, and geometry as arithmetic on dotted signals."""
 
 import math
-from collections.abc import Collection, Iterable
-from functools import cached_property, partial, reduce
+import operator
+from collections.abc import Callable, Collection, Iterable
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -11,31 +12,32 @@ from stlgym.errors import suggest
 from stlgym.stl.formula import FIELDS, Comparison, Meaning
 from stlgym.stl.program import NONE, Arith, Predicate, Term, intern, reachable
 from stlgym.stl.source import Mistake, shorten
+from stlgym.stl.tokens import LETTERS
 
 MAX_TERMS = 500_000
 MAX_PAIRS = 100_000  # of members, in one `dist`
 SHORTEST_WALL = 1e-12  # squared length below which a wall acts as a point; its square is still a normal float32
-_FOLDS = {
-    Arith.NEG: np.negative,
-    Arith.ABS: np.abs,
-    Arith.SQRT: np.sqrt,
-    Arith.EXP: np.exp,
-    Arith.LOG: np.log,
-    Arith.ADD: np.add,
-    Arith.SUB: np.subtract,
-    Arith.MUL: np.multiply,
-    Arith.DIV: np.divide,
-    Arith.POW: np.power,
-    Arith.MIN: np.minimum,
-    Arith.MAX: np.maximum,
-    Arith.HYPOT: np.hypot,
+# Geometry folds the first kind while it is bound, which may be under torch.compile, and that cannot trace NumPy.
+_TOTAL: dict[Arith, Callable[..., float]] = {
+    Arith.NEG: operator.neg,
+    Arith.ABS: abs,
+    Arith.ADD: operator.add,
+    Arith.SUB: operator.sub,
+    Arith.MUL: operator.mul,
+    Arith.MIN: min,
+    Arith.MAX: max,
+    Arith.HYPOT: math.hypot,
 }
+_PARTIAL = {Arith.SQRT: np.sqrt, Arith.EXP: np.exp, Arith.LOG: np.log, Arith.DIV: np.divide, Arith.POW: np.power}
 
 
 def fold(op: Arith, values: Iterable[float], at: int) -> float:
     """An operation on constants."""
-    with np.errstate(all="ignore"):
-        result = float(_FOLDS[op](*values))
+    if op in _TOTAL:
+        result = _TOTAL[op](*values)
+    else:
+        with np.errstate(all="ignore"):  # Python would raise where IEEE arithmetic gives an infinity
+            result = float(_PARTIAL[op](*values))
     if math.isnan(result):
         raise Mistake("this has no value, like 0 / 0, inf - inf or sqrt(-1); change its constants", at)
     return result
@@ -54,6 +56,7 @@ class Binding(NamedTuple):
     terms: tuple[Term, ...]
     predicates: tuple[Predicate, ...]
     members: dict[int, dict[str, int]]  # the term of a distance to a group -> the term of each member's
+    counts: tuple[str, ...]  # the signals that mark a group as empty, and so must be 0
 
 
 def bind(meaning: Meaning, comparisons: Collection[Comparison], names: Collection[str] | None) -> Binding:
@@ -63,6 +66,19 @@ def bind(meaning: Meaning, comparisons: Collection[Comparison], names: Collectio
     for index in reachable(meaning.exprs, needed):  # type: ignore[arg-type]
         builder.build(index)
     return builder.finish([builder.predicate(comparison) for comparison in comparisons])
+
+
+def _groups(names: Iterable[str]) -> dict[str, dict[str, None]]:
+    """The members of each group among the signal names: `g.3.x` makes `g.3` a member of `g`."""
+    groups: dict[str, dict[str, None]] = {}
+    for name in map(str, names):
+        owner, _, part = name.rpartition(".")
+        group, _, number = owner.rpartition(".")
+        if part == "count":
+            groups.setdefault(owner, {})
+        if number.isdecimal() and part in ("x", "y", "x1", "y1"):
+            groups.setdefault(group, {})[owner] = None
+    return groups
 
 
 class _Builder:
@@ -75,6 +91,8 @@ class _Builder:
         self.numbers: dict[int, int] = {}  # Expr -> term
         self.shapes: dict[int, list[Shape]] = {}  # Expr -> its members, or itself alone
         self.members: dict[int, dict[str, int]] = {}
+        self.counts: list[str] = []
+        self.groups = _groups(self.names or ())
         self.at = 0  # the place of the Expr in hand
 
     def build(self, index: int) -> None:
@@ -124,7 +142,7 @@ class _Builder:
             if group in moved
         }
         kept = tuple(Predicate(moved[term], strict) for term, strict in predicates)
-        return Binding(tuple(signals), tuple(terms), kept, members)
+        return Binding(tuple(signals), tuple(terms), kept, members, tuple(self.counts))
 
     def add(self, term: Term) -> int:
         if len(self.terms) >= MAX_TERMS:
@@ -146,6 +164,8 @@ class _Builder:
         hint = suggest(name, [*map(str, known), *self.meaning.params])
         if name.lower() in lowered:
             hint = f", did you mean {lowered[name.lower()]!r}?"
+        if kind == "signal" and name in LETTERS and not hint:
+            hint = f"; if {name} is the operator, put what follows it in parentheses"
         if not hint:
             listed = shorten(", ".join(map(str, known)), 200)
             hint = f"; the {kind}s are {listed}" if known else f"; there are no {kind}s"
@@ -165,19 +185,6 @@ class _Builder:
             return self.apply(Arith.MUL, operands[0], operands[0])
         return self.add(Term(op, *operands))
 
-    @cached_property
-    def groups(self) -> dict[str, dict[str, None]]:
-        """The members of each group among the signal names: `g.3.x` makes `g.3` a member of `g`."""
-        groups: dict[str, dict[str, None]] = {}
-        for name in map(str, self.names or ()):
-            owner, _, part = name.rpartition(".")
-            group, _, number = owner.rpartition(".")
-            if part == "count":
-                groups.setdefault(owner, {})
-            if number.isdecimal() and part in ("x", "y", "x1", "y1"):
-                groups.setdefault(group, {})[owner] = None
-        return groups
-
     def kind(self, name: str) -> str | None:
         if self.names is None:
             return "point"
@@ -190,6 +197,8 @@ class _Builder:
         if kind := self.kind(name):
             return [Shape(kind, tuple(self.signal(f"{name}.{field}") for field in FIELDS[kind]), member)]
         if name in self.groups:
+            if not self.groups[name]:
+                self.counts.append(f"{name}.count")
             return [shape for member in self.groups[name] for shape in self.look_up(member, member)]
         owners = dict.fromkeys(str(signal).partition(".")[0] for signal in self.names or ())
         raise self.unknown("shape", name, [owner for owner in owners if self.kind(owner) or owner in self.groups])

@@ -27,7 +27,7 @@ from stlgym.stl.formula import (
 )
 from stlgym.stl.program import Arith, Logic, intern
 from stlgym.stl.source import Mistake, Source, shorten
-from stlgym.stl.syntax import KEYWORDS
+from stlgym.stl.syntax import KEYWORDS, SYNONYMS
 
 MAX_MEMBERS = 1000  # of a group that the spec declares
 LONGEST_LABEL = 200
@@ -117,6 +117,8 @@ class Expressions(Transformer_NonRecursive):
             hint = suggest(expr.name, [*self.meaning.formulas, *self.meaning.requirements]) or hint
             if expr.name.endswith(".stl"):
                 hint = "; to read a file, call Spec.load(path)"
+        if self.source.text[value.end :].lstrip().startswith("=>"):
+            hint += " ('=>' means implies; 'at least' is '>=')"
         raise Mistake(f"{text!r} is not a formula{hint}", value.start)
 
     def as_number(self, value: Value) -> int:
@@ -241,6 +243,8 @@ class Expressions(Transformer_NonRecursive):
     def window(self, _meta: Meta, _open: Token, *parts: Any) -> Window:
         (first, first_unit), (last, last_unit) = parts[0], parts[-2]
         lo, hi = self.timed(first, first_unit or last_unit), self.timed(last, last_unit)
+        if first_unit not in (None, "s") and last_unit is None and math.isfinite(hi.value):
+            raise Mistake(f"the first bound is in {first_unit}, so give this one a unit too", hi.at)
         if math.isinf(lo.value):
             raise Mistake("a window cannot start at inf; write [0, inf]", lo.at)
         if lo.in_steps == hi.in_steps and lo.value > hi.value and not math.isclose(lo.value, hi.value):
@@ -257,8 +261,9 @@ class Expressions(Transformer_NonRecursive):
     def call(self, meta: Meta, token: Token, _open: Token, *parts: Any) -> Value:
         name, arguments = token.value, [part for part in parts[:-1] if part is not None]
         if name not in FUNCTIONS:
-            hint = suggest(name.lower(), [*FUNCTIONS, *KEYWORDS]) or f"; the functions are {', '.join(FUNCTIONS)}"
-            raise Mistake(f"unknown function {shorten(name)!r}{hint}", meta.start_pos)
+            hint = suggest(SYNONYMS.get(name.lower(), name.lower()), [*FUNCTIONS, *KEYWORDS])
+            known = f"{' The' if hint else '; the'} functions are {', '.join(FUNCTIONS)}"
+            raise Mistake(f"unknown function {shorten(name)!r}{hint}{known}", meta.start_pos)
         wanted = FUNCTIONS[name]
         if len(arguments) < len(wanted) - 1 if "..." in wanted else len(arguments) != len(wanted):
             raise Mistake(f"{name} got {len(arguments)} argument(s); write {name}({', '.join(wanted)})", meta.start_pos)

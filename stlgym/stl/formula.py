@@ -78,4 +78,5 @@ class Meaning:
     # The span of each `require name:`, or the empty span before each formula that has no name.
     heads: list[tuple[str, int, int]] = field(default_factory=list)
     bounds: list[Bound] = field(default_factory=list)  # every one that is written
+    unused: list[str] = field(default_factory=list)  # named formulas that are no requirement, and that nothing reads
     ignored: list[int] = field(default_factory=list)  # offsets of formulas that are neither named nor last

@@ -98,6 +98,11 @@ class _Statements(Expressions):
             raise Mistake("this formula would be ignored; put 'require name:' before it", self.unnamed[0])
         if not meaning.requirements:
             self.require_last()
+        meaning.unused = [
+            name
+            for name, formula in meaning.formulas.items()
+            if not (name in self.used or meaning.requirements.get(name) is formula or name.startswith(set_aside("")))
+        ]
         for unknown in self.overrides.keys() - meaning.params.keys():
             hint = suggest(unknown, meaning.params) or f"; the spec has {', '.join(meaning.params) or 'none'}"
             raise SpecError(f"unknown parameter {unknown!r}{hint}")

@@ -8,9 +8,12 @@ from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+import numpy as np
+
 from stlgym.errors import SpecError, suggest
 from stlgym.stl import offline
 from stlgym.stl.arithmetic import bind
+from stlgym.stl.batch import is_tensor
 from stlgym.stl.lower import coarsest_step, lower
 from stlgym.stl.meaning import text_of, understand
 from stlgym.stl.program import Program
@@ -28,7 +31,8 @@ KEPT_BINDINGS = 64  # sets of signal names whose programs a spec remembers
 
 class _Bound(NamedTuple):
     program: Program
-    members: dict[int, dict[str, int]]  # as in Binding
+    members: dict[int, dict[str, int]]  # this and the next as in Binding
+    counts: tuple[str, ...]
 
 
 class Spec:
@@ -100,6 +104,11 @@ class Spec:
         return dict(self._meaning.texts)
 
     @property
+    def unused(self) -> tuple[str, ...]:
+        """The named formulas that are no requirement, and that no other formula reads."""
+        return tuple(self._meaning.unused)
+
+    @property
     def horizons(self) -> dict[str, float]:
         """How far ahead in time each requirement's bounded windows look."""
         ahead = horizons(self._logic.nodes)
@@ -136,7 +145,7 @@ class Spec:
         """Why each requirement holds or fails on one trace, whose first sample is at time `start`."""
         from stlgym.stl.explain import explain
 
-        program, members = self._bound(offline.signal_names(signals))
+        program, members, _ = self._bound_to(signals)
         return explain(program, self._logic, members, signals, self._dt, start)
 
     def monitor(self, batch: int | None = None, steps: int | None = None) -> "Monitor":
@@ -148,6 +157,11 @@ class Spec:
     def program(self, names: Iterable[str] | None = None) -> Program:
         """The core program for signals with these names. With none, undeclared shapes are taken as points."""
         return self._unbound if names is None else self._bound(tuple(names)).program
+
+    def reads(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Those of the signals `names` whose values matter."""
+        bound = self._bound(tuple(names))
+        return (*bound.program.signals, *bound.counts)
 
     def replace(
         self, *, dt: float | None = None, ends: str | None = None, params: Mapping[str, float] | None = None
@@ -194,24 +208,35 @@ class Spec:
         return self.text, self._dt, self._ends, frozenset(self._overrides.items())
 
     def _program_for(self, signals: Any) -> Program:
-        return self._bound(offline.signal_names(signals)).program
+        return self._bound_to(signals).program
+
+    def _bound_to(self, signals: Any) -> _Bound:
+        bound = self._bound(offline.signal_names(signals))
+        for name in bound.counts:
+            if not is_tensor(signals[name]) and np.any(signals[name]):  # reading a tensor could wait for its device
+                group = name.removesuffix(".count")
+                raise SpecError(
+                    f"{name!r} is not 0, but no signal describes a member of {group!r}; "
+                    f"name them {group}.0.x, {group}.0.y, {group}.1.x, ..."
+                )
+        return bound
 
     def _bound(self, names: tuple[str, ...]) -> _Bound:
         bound = self._bindings.get(names)
         if bound is None:
-            program, members = self._bind(names)  # also when the program is fixed, to find unknown signals
+            program, members, counts = self._bind(names)  # also when the program is fixed, to find unknown signals
             if len(self._bindings) >= KEPT_BINDINGS:
                 self._bindings.clear()
-            bound = self._bindings[names] = _Bound(self._fixed or program, members)
+            bound = self._bindings[names] = _Bound(self._fixed or program, members, counts)
         return bound
 
     def _bind(self, names: tuple[str, ...] | None) -> _Bound:
         logic = self._logic
         with self._source.pointing():
-            signals, terms, predicates, members = bind(self._meaning, logic.comparisons, names)
+            signals, terms, predicates, members, counts = bind(self._meaning, logic.comparisons, names)
         labels, requirements = tuple(logic.comparisons.values()), tuple(self._meaning.requirements)
         program = Program(signals, terms, predicates, labels, logic.nodes, requirements, logic.requirements, logic.root)
-        return _Bound(program, members)
+        return _Bound(program, members, counts)
 
     def _raise_in_place(self, error: SpecError, signals: Any) -> NoReturn:
         """An engine knows no text, so if the cause is an unknown signal, raise the error that points at it."""
@@ -256,5 +281,6 @@ def _checked_params(params: Mapping[str, float] | None) -> dict[str, float]:
         raise SpecError(f"params maps names to numbers, as in {{'gap': 0.4}}; got {params!r}")
     for name, value in (params or {}).items():
         if not isinstance(name, str) or not isinstance(value, Real) or math.isnan(value):
-            raise SpecError(f"parameter {name!r} must be a number, not {value!r}")
+            hint = "; to vary or learn it, make it a signal" if hasattr(value, "shape") else ""
+            raise SpecError(f"parameter {name!r} must be a number, not {value!r}{hint}")
     return {name: float(value) for name, value in (params or {}).items()}

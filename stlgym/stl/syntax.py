@@ -7,10 +7,11 @@ from lark import Lark, Token, Tree, UnexpectedToken
 
 from stlgym.errors import suggest
 from stlgym.stl.source import Mistake, shorten
-from stlgym.stl.tokens import OPENERS, OPERAND_ENDS, ROLES, Roles
+from stlgym.stl.tokens import OPERAND_ENDS, ROLES, Roles
 
 MAX_TEXT = 1_000_000  # characters
-KEYWORDS = [word for word in [*ROLES, *OPENERS] if word.isidentifier() and len(word) > 1]
+KEYWORDS = [word for word in [*ROLES, "require", "param"] if word.isidentifier() and len(word) > 1]
+SYNONYMS = {"globally": "always", "finally": "eventually", "future": "eventually", "ln": "log"}  # of other tools
 _CHAINS = {
     "IMPLIES": "tools disagree about a chain of '->'; add parentheses: a -> (b -> c), or (a -> b) -> c",
     "UNTIL": "tools disagree about a chain of until, since or unless; add parentheses: a until (b until c)",
@@ -44,17 +45,21 @@ def _diagnose(before: list[Token], token: Token, expected: set[str]) -> Mistake:
     """What is wrong when `token` cannot follow the tokens `before` it in its statement."""
     found = repr(shorten(token)) if token else "the end of the statement"
     previous = before[-1] if before else None
+    if token.type == "EQUALS" and before and before[0].type == "_DECLARE":
+        return Mistake("a declared signal takes no value; remove it, or write const float a = 1", token.start_pos)
     if token.type == "EQUALS" and "NUMBER" not in expected and not _in_window(before):
         return Mistake("'=' gives a name to something; to compare, write '=='", token.start_pos)
     if previous is None or previous.type not in OPERAND_ENDS:
         return _missing_operand(previous, token, found, expected)
+    if before[0].type == "REQUIRE" and token.type == "COLON" and all(each.type != "COLON" for each in before):
+        return Mistake("a requirement's name is one word, as in keep_apart, or is in `backticks`", before[1].start_pos)
     for word in (token, previous, before[0]):
         if word.type == "NAME" and word not in KEYWORDS and (hint := _keyword_like(word)):
             return Mistake(f"{shorten(word)!r} is not an operator{hint}", word.start_pos)
     if token.type == "OPEN_WINDOW":
-        return Mistake(
-            "a window follows a temporal operator, as in always[0, 5]; a signal takes only [t]", token.start_pos
-        )
+        problem = "a window follows a temporal operator, as in always[0, 5]; a signal takes only [t]"
+        return Mistake(f"{problem}, so for another time write next (...) or prev (...)", token.start_pos)
+    found = found.removeprefix("the ")
     if _in_window(before):
         return Mistake(f"unexpected {found}; a window has two bounds, as in [0, 5] or [0, inf]", token.start_pos)
     if before[0].type == "_PARAM":
@@ -85,7 +90,8 @@ def _missing_operand(previous: Token | None, token: Token, found: str, expected:
 
 
 def _keyword_like(word: Token) -> str:
-    return suggest(word.lower(), KEYWORDS) if 2 <= len(word) <= 20 and (len(word) > 2 or word.isupper()) else ""
+    meant = SYNONYMS.get(word.lower(), word.lower())
+    return suggest(meant, KEYWORDS) if 2 <= len(word) <= 20 and (len(word) > 2 or word.isupper()) else ""
 
 
 def _in_window(before: list[Token]) -> bool:

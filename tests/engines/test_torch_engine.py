@@ -36,6 +36,15 @@ def test_it_compiles_to_one_graph(tau, lengths):
     torch.testing.assert_close(with_gradient(compiled, states()), with_gradient(scorer(tau, lengths), states()))
 
 
+def test_the_first_call_compiles_with_its_groups_not_yet_bound():
+    torch.compiler.reset()
+    spec = Spec("G dist(p, group(g, box(0, 0, 2, 1), wall(0, 1, 2, 3))) > 1")
+    values = torch.rand(7, 5, generator=torch.Generator().manual_seed(0))
+    signals = dict(zip(["p.x", "p.y", "g.0.x", "g.0.y", "g.1.x", "g.1.y", "g.1.r"], values, strict=True))
+    compiled = torch.compile(lambda signals: spec.robustness(signals), fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(signals), spec.robustness(signals))
+
+
 def test_torch_func_transforms_it():
     gradient = torch.vmap(torch.func.grad(scorer(0.1)), in_dims=1, out_dims=1)(states())
     torch.testing.assert_close(gradient, with_gradient(scorer(0.1), states())[1])

@@ -50,6 +50,7 @@ def test_the_oracles_bounds_hold_its_final_value(formula, signals, ends, data):
         ("G `next` > `wheel speed`", {"next": [3], "wheel speed": [1]}, 2),
         ("input > param", {"input": [3], "param": [1]}, 2),
         ("require speed: G speed < 3\nrequire next: speed and y > 0", {"speed": [1], "y": [5]}, 2),
+        ("x[t].^2 ./ 2 - x[t].*y[t] > 0", {"x": [4], "y": [1]}, 4),
         ("brake == true", {"brake": [False]}, -1),
     ],
 )

@@ -42,6 +42,12 @@ from stlgym import Spec, SpecError
         ("x > 0 @/* open", "*/"),
         ("next @> 0", "`next`"),
         ("__import__(@'os')", "unexpected"),
+        ("G[100ms, @500] x > 0", "give this one a unit"),
+        ("G @x => 3", "'>='"),
+        ("@finally x > 0", "did you mean 'eventually'"),
+        ("@ln(x) > 0", "did you mean 'log'"),
+        ("require @keep-apart: x > 0", "one word"),
+        ("float a @= 0\nG a > 0", "const float"),
         ("@rules.stl", "Spec.load"),
     ],
 )
@@ -60,6 +66,18 @@ def test_unknown_signals_and_shapes_point_into_the_text():
         Spec("\nalways sped < 1").robustness({"speed": [0]})
     with pytest.raises(SpecError, match="column 13: unknown shape 'gaol', did you mean 'goal'"):
         Spec("inside(ego, gaol)").satisfied({name: [0] for name in ["ego.x", "ego.y", "goal.x", "goal.y"]})
+
+
+def test_an_operator_letter_before_a_minus_is_explained():
+    with pytest.raises(SpecError, match="if G is the operator"):
+        Spec("G -x > 0").robustness({"x": [0]})
+
+
+@pytest.mark.parametrize("method", ["robustness", "satisfied", "explain"])
+def test_a_group_with_misnamed_members_is_not_empty(method):
+    signals = {name: [0] for name in ["ego.x", "ego.y", "cars.a.x", "cars.a.y"]} | {"cars.count": [1]}
+    with pytest.raises(SpecError, match=r"name them cars\.0\.x"):
+        getattr(Spec("G dist(ego, cars) > 1"), method)(signals)
 
 
 def test_a_bound_is_checked_only_if_its_formula_is_used():
