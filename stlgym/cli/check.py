@@ -13,6 +13,7 @@ import tyro
 from stlgym.errors import InputError
 from stlgym.files import check_output, replacing
 from stlgym.stl.explanation import Explanation, plain
+from stlgym.stl.source import shorten
 
 if TYPE_CHECKING:
     from stlgym.stl.logs.log import Episode
@@ -62,6 +63,9 @@ class Command:
             spec = load_untimed(self.spec, params) if self.dt is None else Spec.load(self.spec, self.dt, params)
             report = self.outline(spec) if self.log is None else self.score(spec, self.log, params)
         report["remarks"] += dict.fromkeys(str(each.message) for each in caught if each.category is UserWarning)
+        if spec.unused:
+            unused = shorten(", ".join(spec.unused), 200)
+            report["remarks"].append(f"nothing uses {unused}; to check one, add a line: require {spec.unused[0]}")
         if self.json:
             print(json.dumps(plain({"format": FORMAT, **report}), indent=2))
         else:
@@ -97,10 +101,10 @@ class Command:
         from stlgym.stl.logs.log import read_log
 
         log = read_log(path, spec, self.dt, self.time, self.decimal)
-        remarks = []
+        remarks, dt = list(log.remarks), log.dt or spec.dt
         if log.dt is None and any(episode.steps > 1 for episode in log.episodes):
             remarks.append("the log has no time column, so dt was taken to be 1; pass --dt or --time if that is wrong")
-        dt = log.dt or (1.0 if remarks else spec.dt)
+            dt = 1.0
         own = spec.params
         recorded = {name: value for name, value in log.params.items() if name not in asked and value != own[name]}
         remarks += [

@@ -54,6 +54,10 @@ def test_table_json_and_exit_codes(check):
         "time,speed,brake\nms,m/s,-\n0,1.5,0\n100,2.25,0\n200,0.5,1\n",
         CLEAN.replace("\n0,", "\n0.0,").replace("\n0.", "\n2025-01-31T10:00:00."),
         CLEAN.replace("\n0,", "\n0.0,").replace("\n0.", "\n10:00:00."),
+        CLEAN.replace("\n0,", "\n0.0,").replace("\n0.", "\n59:10."),
+        "time,speed,brake\n23:59:59.9,1.5,0\n00:00:00.0,2.25,0\n00:00:00.1,0.5,1\n",
+        "time (s) speed [m/s] brake\n0 1.5 0\n0.1 2.25 0\n0.2 0.5 1\n",
+        "time,speed,brake\nmicroseconds,1/min,-\n0,1.5,0\n1e5,2.25,0\n2e5,0.5,1\n",
         {"time": np.float32([0, 0.1, 0.2]), "speed": [1.5, 2.25, 0.5], "brake": [False, False, True]},
     ],
 )
@@ -75,6 +79,10 @@ def test_logs_as_people_save_them(check, log):
         ("Title\n" + CLEAN.replace("0.2,0.5", "0,2,0,5"), "row 5: more cells"),
         (CLEAN.replace(".", ","), "more cells"),
         ("time;speed;brake\n0;1.234;0\n0,1;2,5;1\n", "decimal mark"),
+        ("time;speed;brake;fuel\n0;1.234;0;0,5\n", "may mark thousands"),
+        ("time speed brake gear\n0 1 0 2\n1   0 2\n", "row 3: fewer cells"),
+        (CLEAN.replace("\n0,", "\n-1e308,"), "row 2: the time is"),
+        (CLEAN.replace("\n0,", "\n" + "9" * 400 + ","), "row 2: the time is inf"),
         ("time\tspeed\tbrake\n0\t1,234\t0\n", "decimals or thousands"),
         (CLEAN.replace("speed", "Speed"), "did you mean 'Speed'"),
         ("speed,speed,brake\n1,2,3\n", "several columns"),
@@ -113,6 +121,17 @@ def test_recorded_episodes_are_scored_apart_with_their_own_options(check):
     code, report = check(log, "--json", "--ends", "cut", spec=spec)
     assert (code, [(each["episode"], each["satisfied"]) for each in report["episodes"]]) == (1, [(7, False), (8, True)])
     assert "1 of 2 episodes violate the spec: 8" in check(log, "--param", "least=5", spec=spec)[1]
+
+
+def test_what_may_not_be_meant_is_pointed_out(check):
+    assert "'ticks' is no unit of time" in check(CLEAN.replace("time", "time [ticks]"))[1]
+    breach = "fast := speed[t] > 2\nnever := alw not fast\nstops := ev brake[t] > 0"
+    code, table = check(CLEAN, spec=breach)
+    assert (code, "nothing uses never; to check one, add a line: require never" in table) == (0, True)
+    code, table = check(CLEAN, spec=breach + "\nrequire never\nrequire stops")
+    assert (code, "nothing uses" in table) == (1, False)
+    code, message = check("ego.x,ego.y,cars.count\n0,0,2\n", spec="G dist(ego, cars) > 1")
+    assert (code, "'cars.count' is not 0" in message) == (2, True)
 
 
 def test_a_spec_alone(check):

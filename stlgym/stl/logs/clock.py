@@ -11,22 +11,36 @@ from stlgym.stl.logs.table import Table, split_unit
 
 NAMES = ("time", "timestamp", "time_stamp", "datetime", "t")
 SECONDS = {
-    **dict.fromkeys(["", "s", "sec", "secs", "seconds"], 1.0),
-    **dict.fromkeys(["ms", "msec", "milliseconds"], 1e-3),
-    **dict.fromkeys(["us", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"], 1e-6),
-    "ns": 1e-9,
-    "min": 60.0,
-    "h": 3600.0,
+    spelling: seconds
+    for seconds, spellings in [
+        (1.0, "s sec secs second seconds"),
+        (1e-3, "ms msec msecs millis millisecond milliseconds"),
+        (1e-6, "us \N{MICRO SIGN}s \N{GREEK SMALL LETTER MU}s usec usecs micros microsecond microseconds"),
+        (1e-9, "ns nsec nsecs nanos nanosecond nanoseconds"),
+        (60.0, "min mins minute minutes"),
+        (3600.0, "h hr hrs hour hours"),
+        (86400.0, "d day days"),
+    ]
+    for spelling in spellings.split()
 }
+DAY = SECONDS["day"]
+LATEST = 1e300  # differences of larger times overflow
 JITTER = 0.01  # of dt: how far a sample may lie from its place
 _CALENDAR = re.compile(r"\d{4}[-/]\d\d?[-/]\d|\d+[-/.]\d+[-/.]\d")
 _DURATION = re.compile(r"\d+:\d\d:\d\d")
+_MINUTES = re.compile(r"\d+:\d\d[.,]\d")  # as spreadsheets save fractions of a second; 12:30 alone could be hours
 
 
 def _stem_and_unit(title: str) -> tuple[str, str]:
     stem, unit = split_unit(title)
     before, _, suffix = stem.rpartition("_")
-    return (before, suffix) if before and not unit and suffix in SECONDS else (stem, unit)
+    return (before, suffix) if before and not unit and suffix.lower() in SECONDS else (stem, unit)
+
+
+def unknown_unit(title: str, cells: np.ndarray) -> str:
+    """The unit in a column's title, if its numbers cannot be converted from that to seconds."""
+    unit = _stem_and_unit(title)[1]
+    return unit if unit.lower() not in SECONDS and cells.dtype.kind in "fiu" else ""
 
 
 def find_time(titles: Sequence[str], signals: Sequence[str]) -> str | None:
@@ -42,16 +56,18 @@ def read_times(table: Table, title: str) -> np.ndarray:
     """[rows]: numbers in seconds if the title names a unit, and dates or clock times in seconds from the first."""
     cells = table.cells(title)
     first = str(cells[0])
-    if cells.dtype.kind == "m" or _DURATION.match(first):
-        stamps = pd.to_timedelta(
-            cells if cells.dtype.kind == "m" else np.char.replace(cells.astype(str), ",", "."), errors="coerce"
-        )
+    of_day = _DURATION.match(first) or _MINUTES.match(first)
+    if cells.dtype.kind == "m":
+        stamps = pd.to_timedelta(cells)
+    elif of_day:
+        hours = "" if _DURATION.match(first) else "0:"
+        stamps = pd.to_timedelta([hours + str(cell).replace(",", ".") for cell in cells], errors="coerce")
     elif cells.dtype.kind == "M" or _CALENDAR.match(first):
         stamps = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
     else:
         times, scale = table.numbers(title), SECONDS.get(_stem_and_unit(title)[1].lower(), 1.0)
-        if not np.isfinite(times).all():
-            raise InputError(f"{table.place(int(np.isinf(times).argmax()))}: the time is infinite; correct it")
+        if (huge := np.abs(times.astype(np.float64)) > LATEST).any():
+            raise InputError(f"{table.place(int(huge.argmax()))}: the time is {times[huge][0]:g}; correct it")
         return times if scale == 1 else times / (1 / scale)
     if stamps.hasnans:
         row = int(stamps.isna().argmax())
@@ -59,6 +75,9 @@ def read_times(table: Table, title: str) -> np.ndarray:
             f"{table.place(row)}: cannot read the time {str(cells[row])!r}; "
             "write seconds, 12:30:05.2 or 2025-01-31 12:30:05.2, or pass --time none with --dt"
         )
+    if of_day:  # a clock starts again at midnight
+        wraps = np.diff(stamps.total_seconds(), prepend=0.0) < -DAY / 2
+        stamps += pd.to_timedelta(wraps.cumsum(), unit="D")
     return np.asarray((stamps - stamps[0]) / pd.Timedelta(seconds=1), np.float64)
 
 

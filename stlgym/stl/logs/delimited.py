@@ -23,6 +23,7 @@ TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "on": "1", "off": "0
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,]+([eE][-+]?\d+)?")
 _FAILED_CELL = r"#[^\sa-z1-9]*"  # a spreadsheet's #VALUE! or #DIV/0!, which is no comment
 _NOT_UNITS = {*TRUTHS, "nan", "na", "n/a", "null", "none", "inf", "-inf"}
+_RATE = re.compile(r"1/[a-z]+")  # a unit, though it starts as a number does
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -76,6 +77,11 @@ class Delimited:
         extra = self.frame[width].dropna()
         if len(extra := extra[_stripped(extra) != ""]):
             raise self.too_wide(int(extra.index[0]) + self.layout.header + 2)
+        if self.layout.delimiter == " " and (short := self.frame[width - 1].isna()).any():
+            raise InputError(
+                f"{self.place(int(short.argmax()))}: fewer cells than the header's {width}, and spaces do not show "
+                "which is missing; separate the cells by commas or tabs"
+            )
         if not len(self.frame):
             raise InputError(f"{self.path} has no rows below its header")
 
@@ -114,6 +120,12 @@ class Delimited:
         columns = [self.layout.titles.index(name) for name in used]
         cells = [row[column] for row in self.layout.sample for column in columns if column < len(row)]
         commas, points = ([cell for cell in cells if mark in cell and _NUMBER.fullmatch(cell)] for mark in ",.")
+        anywhere = ("," in cell and _NUMBER.fullmatch(cell) for row in self.layout.sample for cell in row)
+        if points and not commas and all(map(_THOUSANDS.fullmatch, points)) and any(anywhere):
+            raise InputError(
+                f"{self.path}: other columns have commas in their numbers, so the point in {points[0]!r} may mark "
+                "thousands; pass --decimal . or save the log without thousands separators"
+            )
         if not commas:
             return "," if self.layout.delimiter == ";" and not points else "."
         if not all(map(_THOUSANDS.fullmatch, commas)) or (self.layout.delimiter == ";" and not points):
@@ -144,9 +156,9 @@ class Delimited:
         return np.array([self.number(cell) for cell in distinct.tolist()], np.float64)[codes]
 
     def number(self, cell: object) -> float:
-        if not isinstance(cell, str):
-            return float(cell)  # type: ignore[arg-type]
-        text = cell.strip().lower().replace("\N{MINUS SIGN}", "-")
+        if isinstance(cell, float):
+            return cell
+        text = str(cell).strip().lower().replace("\N{MINUS SIGN}", "-")
         if self.other_mark not in text and "_" not in text:
             with suppress(ValueError):
                 return float(TRUTHS.get(text, text).replace(",", "."))
@@ -199,7 +211,7 @@ def _find_header(head: list[str], expected: Collection[str]) -> _Layout | None:
             rows.extend(_rows(head, delimiter))
         for index, row in enumerate(rows):
             titles = [row[0].lstrip("#").strip(), *row[1:]] if row else []  # numpy.savetxt writes "# time,x"
-            titles = titles[1:] if delimiter == " " and row[:1] == ["#"] else titles
+            titles = _spaced_titles(titles) if delimiter == " " else titles
             words = [split_unit(title)[0].lower() for title in titles if title and not _NUMBER.fullmatch(title)]
             matches = len({word for word in words if word in expected or word.partition(".")[0] in expected})
             score = (matches, len(words) if matches or delimiter != " " else 0)
@@ -208,10 +220,24 @@ def _find_header(head: list[str], expected: Collection[str]) -> _Layout | None:
     return layout and _with_units(layout)
 
 
+def _spaced_titles(words: list[str]) -> list[str]:
+    """Where spaces separate the cells, a unit such as `(m)` belongs to the word before it."""
+    titles: list[str] = []
+    for word in filter(None, words):
+        if titles and word.startswith(("(", "[")):
+            titles[-1] += f" {word}"
+        else:
+            titles.append(word)
+    return titles
+
+
 def _with_units(layout: _Layout) -> _Layout:
     """Joins a row of units to the header above it."""
     units = [cell.strip("()[]") for cell in next(iter(layout.sample), [])]
-    is_data = any(_NUMBER.match(cell) or cell.lower() in _NOT_UNITS or cell.startswith("#") for cell in units)
+    is_data = any(
+        (_NUMBER.match(cell) and not _RATE.fullmatch(cell)) or cell.lower() in _NOT_UNITS or cell.startswith("#")
+        for cell in units
+    )
     if is_data or len(units) != len(layout.titles) or len(list(filter(None, units))) < 2:
         return layout
     titles = [

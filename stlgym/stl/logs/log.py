@@ -28,6 +28,7 @@ class Log(NamedTuple):
     dt: float | None
     ends: str | None  # as recorded
     params: dict[str, float]  # likewise
+    remarks: list[str]
 
 
 def read_log(
@@ -38,7 +39,7 @@ def read_log(
     if not table.names:
         raise InputError(f"{path} has no columns")
     titles = titles_by_name(table.names)
-    signals = {name: titles[name] for name in spec.program(titles).signals}
+    signals = {name: titles[name] for name in spec.reads(titles)}
     time = _time_column(path, titles, list(signals.values()), time)
     episode, ends = (
         next((title for title in table.names if title.lower() == key), None) for key in ("episode", "ends")
@@ -64,12 +65,11 @@ def read_log(
         values |= {name: column[rows] if episode else column for name, column in columns.items()}
         episodes.append(Episode(label, 0.0 if times is None else float(times[rows[0]]), len(rows), values))
     recorded = str(table.cells(ends)[0]).lower() if ends else None
-    return Log(
-        episodes,
-        dt,
-        recorded if recorded in ENDS else None,
-        {name: _setting(table, title) for name, title in settings.items()},
-    )
+    remarks = []
+    if time and (unit := clock.unknown_unit(time, table.cells(time))):
+        remarks.append(f"{unit!r} is no unit of time that stlgym knows, so windows count in the unit of {time!r}")
+    params = {name: _setting(table, title) for name, title in settings.items()}
+    return Log(episodes, dt, recorded if recorded in ENDS else None, params, remarks)
 
 
 def _open(path: Path, spec: Spec, time: str | None, decimal: str | None) -> Table:
