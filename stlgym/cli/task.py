@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import gymnasium as gym
 import tyro
 
 from stlgym.envs.registration import CUSTOM_ID, catalogue
@@ -19,7 +18,7 @@ from stlgym.files import check_output
 MAX_SEED = 2**62
 AGENT_SEEDS = 2**32  # agents take smaller seeds than layouts do
 MAX_EPISODES = 1_000_000
-NOT_SETTINGS = ("scenario", "stl", "render_mode", "record", "discrete", "threads", "id", "disable_env_checker")
+NOT_SETTINGS = ("scenario", "stl", "render_mode", "record", "discrete", "threads")
 Assignments = Annotated[tyro.conf.UseAppendAction[list[str]], tyro.conf.arg(metavar="NAME=VALUE")]
 
 
@@ -37,6 +36,8 @@ class Task:
     """Overrides a parameter of the spec, as in gap=0.6. May be repeated."""
 
     def make(self, render_mode: str | None = None) -> Any:
+        from stlgym.envs.single import STLEnv
+
         if not 0 <= self.seed <= MAX_SEED:
             raise InputError(f"--seed must be from 0 to {MAX_SEED}, not {self.seed}")
         keywords: dict[str, Any] = {}
@@ -46,7 +47,8 @@ class Task:
             _assign(keywords, "--param", text, "params.")
         for name in keywords.keys() & NOT_SETTINGS:
             raise InputError(f"--set cannot change {name!r}" + (": use --stl" if name == "stl" else ""))
-        return gym.make(CUSTOM_ID, scenario=_scenario(self.env), stl=self.stl, render_mode=render_mode, **keywords)
+        # Not through gym.make, which would take some settings for its own, and could cut an episode off unscored.
+        return STLEnv(_scenario(self.env), render_mode, stl=self.stl, **keywords)
 
 
 def _scenario(name: str) -> str:
@@ -116,7 +118,7 @@ class Job(Task):
     def destination(self, env: Any, out: Path | None, suffix: str) -> Path:
         if not 1 <= self.episodes <= MAX_EPISODES:
             raise InputError(f"--episodes must be from 1 to {MAX_EPISODES:,}, not {self.episodes}")
-        out = Path(Path(env.unwrapped.scenario.source).stem + suffix) if out is None else out.expanduser()
+        out = Path(Path(env.unwrapped.scenario.source).stem + suffix) if out is None else Path(os.path.expanduser(out))
         check_output(out, self.force)
         return out
 

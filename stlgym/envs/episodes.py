@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,26 +12,44 @@ from gymnasium import spaces
 from stlgym.envs.fused import FINE, NO_ROOM, run_blocks
 from stlgym.envs.options import ResetNeeded, SpecSource, check_flags, episode_spec
 from stlgym.envs.threads import Crew, count_shares
-from stlgym.errors import InputError, ScenarioError, SpecError, suggest
-from stlgym.sim.loading import SHORTHANDS, load_scenario
+from stlgym.errors import InputError, ScenarioError, SpecError
+from stlgym.sim.loading import load_scenario, scenario_keywords, unknown_keyword
 from stlgym.sim.scenario import Scenario
 from stlgym.sim.sensing import OBSERVATION_BOUND
-from stlgym.sim.simulator import Seed, Simulator, aligned_zeros, read_actions
+from stlgym.sim.simulator import Seed, Simulator, aligned_zeros, is_whole, read_actions
 from stlgym.sim.state import LANES
 from stlgym.sim.vehicles import MANOEUVRES
 from stlgym.stl.spec import Spec
 from stlgym.stl.tracker import HOLD, RESTART, STEP, Tracker
 
-OPTIONS = ("scenario", "reward", "stop_on_violation", "discrete", "render_mode", "autoreset_mode", "threads", "record")
+MAX_SAMPLES = 10**9  # envs x steps; the tracker keeps 8 bytes of each for each predicate
+OPTIONS = ("scenario", "reward", "stop_on_violation", "discrete", "render_mode", "threads", "record")
+MISPLACED = {
+    "max_episode_steps": "the episode's length is steps=",
+    "seed": "pass it to reset",
+    "env_kwargs": "pass what it holds as keywords",
+    "num_envs": "it belongs to gym.make_vec",
+    "autoreset_mode": "it belongs to gym.make_vec, in vector_kwargs if its vectorization_mode is sync or async",
+}
+
+
+def _check_keywords(scenario: Scenario, stl: SpecSource | None, keywords: Iterable[str]) -> None:
+    known = scenario_keywords(scenario)
+    for keyword in (keyword for keyword in keywords if keyword not in known):
+        if keyword in MISPLACED:
+            raise InputError(f"unknown keyword {keyword!r}: {MISPLACED[keyword]}")
+        with suppress(SpecError):  # a fault in the spec has its turn later
+            if keyword in episode_spec(stl or scenario.stl or "", scenario.dt, None).params:
+                fix = f"write params={{{keyword!r}: ...}}, or --param on the command line"
+                raise InputError(f"{keyword!r} is a parameter of the spec: {fix}")
+        raise unknown_keyword(keyword, [*known, *OPTIONS])
 
 
 def _load_task(source: Any, stl: SpecSource | None, overrides: dict[str, Any]) -> tuple[Scenario, Spec]:
     if source is None:
         raise ScenarioError('stlgym/Scenario-v0 needs a file: pass scenario="mine.toml"')
     scenario = load_scenario(source)
-    for keyword in overrides.keys() - {*Scenario.model_fields, *SHORTHANDS, *scenario.shapes, *OPTIONS}:
-        if fix := suggest(keyword, OPTIONS) or (", did you mean 'steps'?" if keyword == "max_episode_steps" else ""):
-            raise InputError(f"unknown keyword {keyword!r}{fix}")
+    _check_keywords(scenario, stl, overrides)
     if stl is not None:  # the file's parameters belong to the file's spec
         scenario = load_scenario(scenario, params=None)
     scenario = load_scenario(scenario, **overrides)
@@ -56,6 +76,7 @@ class Episodes:
         self,
         size: int,
         scenario: str | os.PathLike[str] | Scenario | None,
+        /,
         *,
         stl: SpecSource | None = None,
         reward: str = "shaped",
@@ -69,6 +90,9 @@ class Episodes:
         if not isinstance(reward, str):
             raise InputError(f"reward must be a name such as 'shaped', not {reward!r}")
         self.scenario, self.stl = _load_task(scenario, stl, overrides)
+        if is_whole(size) and int(size) * self.scenario.steps > MAX_SAMPLES:
+            asked = f"{size:,} envs of {self.scenario.steps:,} steps"
+            raise InputError(f"{asked} would not fit in memory: their product may be {MAX_SAMPLES:,} at most")
         self.simulator = simulator = Simulator(self.scenario, size)
         self.size, self.discrete, self.started = simulator.num_envs, discrete, False
         self.tracker = tracker = Tracker(
@@ -149,14 +173,14 @@ class Episodes:
         control[:], self.started = STEP, True
         return observations
 
-    def signals(self, index: int) -> dict[str, np.ndarray]:
-        """Each true signal [T] of one lane's episode so far, in the float64 in which the spec was scored."""
+    def recorded(self, index: int) -> dict[str, np.ndarray]:
+        """Each true signal [T] of one lane's episode so far, as a float32 view that the next episode overwrites."""
         if not self.started:
             raise ResetNeeded("there are no signals yet: call reset() first")
         if not len(self._traces):
-            raise InputError("a vector env keeps signals only if it is made with record=True")
+            raise InputError("this env keeps no signals: make it with record=True")
         steps = self.simulator.steps_taken(index)
-        return dict(zip(self.simulator.signal_rows, self._traces[index, : steps + 1].T.astype(float, "C"), strict=True))
+        return dict(zip(self.simulator.signal_rows, self._traces[index, : steps + 1].T, strict=True))
 
     def _run(self, observations: np.ndarray, is_step: bool) -> None:
         if self._shares == 1:
@@ -197,7 +221,8 @@ class EpisodesFace:
 
     def signals(self, index: int = 0) -> dict[str, np.ndarray]:
         """The true signals [T] of the episode so far, with the true modes and which movers were seen."""
-        return self.episodes.signals(index)
+        # In the float64 in which the spec was scored.
+        return {name: values.astype(float) for name, values in self.episodes.recorded(index).items()}
 
     def set_vehicle(self, **values: Any) -> None:
         """Change the dynamics from now on, and tell no one. With no values, restore the scenario's vehicle."""

@@ -10,9 +10,11 @@ import gymnasium as gym
 import numpy as np
 
 from stlgym.errors import InputError, SpecError, suggest
+from stlgym.sim.simulator import is_whole
 from stlgym.stl.spec import Spec
 
 SpecSource = str | os.PathLike[str] | Spec
+ONLY_LANE = np.zeros(1, np.int64)  # of a tracker that follows one episode
 
 
 class ResetNeeded(InputError, gym.error.ResetNeeded):
@@ -27,7 +29,7 @@ def episode_spec(stl: SpecSource, dt: float, params: Mapping[str, float] | None)
         raise SpecError(f"stl must be a spec's text, the path of its file or a Spec, not {stl!r:.80}")
     if isinstance(stl, str) and ("\n" in stl or not (stl.endswith(".stl") or os.path.isfile(stl))):
         return Spec(stl, dt, params, "episode")
-    path, shipped = Path(stl).expanduser(), Path(str(files("stlgym_specs"))) / stl
+    path, shipped = Path(os.path.expanduser(stl)), Path(str(files("stlgym_specs"))) / stl
     return Spec.load(shipped if os.path.isfile(shipped) and not path.exists() else path, dt, params, "episode")
 
 
@@ -35,6 +37,11 @@ def check_flags(**flags: Any) -> None:
     for name, value in flags.items():
         if not isinstance(value, bool | np.bool_):
             raise InputError(f"{name} must be True or False, not {value!r}")
+
+
+def check_seed(seed: Any) -> None:
+    if seed is not None and not (is_whole(seed) and seed >= 0):
+        raise InputError(f"seed must be a whole number >= 0 or None, not {seed!r}")
 
 
 def check_reset_options(options: Any, known: tuple[str, ...] = ()) -> None:

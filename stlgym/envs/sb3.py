@@ -1,5 +1,6 @@
 """A batch of episodes as a Stable-Baselines3 VecEnv."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from stlgym.envs.episodes import EpisodesFace
-from stlgym.envs.options import check_reset_options
+from stlgym.envs.options import check_reset_options, check_seed
 from stlgym.envs.registration import CUSTOM_ID, catalogue
 from stlgym.envs.vector import STLVectorEnv
 from stlgym.errors import InputError, suggest
@@ -22,14 +23,25 @@ def make_sb3_vec(env_id: str, n_envs: int = 1, seed: int | None = None, **keywor
     if str(env_id).removeprefix("stlgym:") not in known:
         fix = suggest(str(env_id), known) or f": choose from {', '.join(known)}"
         raise InputError(f"{env_id!r} is not an stlgym id{fix}")
-    for keyword in sorted(keywords.keys() & {"num_envs", "autoreset_mode", "vectorization_mode"}):
+    for keyword in sorted(keywords.keys() & {"num_envs", "autoreset_mode", "vectorization_mode", "vector_kwargs"}):
         raise InputError(f"make_sb3_vec has no keyword {keyword!r}: it takes n_envs, and resets within the last step")
+    check_seed(seed)
     envs = gym.make_vec(env_id, n_envs, autoreset_mode=AutoresetMode.SAME_STEP, **keywords)
     assert isinstance(envs, STLVectorEnv)
     venv = STLVecEnv(envs)
     if seed is not None:
         venv.seed(seed)
-    return VecMonitor(venv)
+    return CopyableMonitor(venv)
+
+
+class CopyableMonitor(VecMonitor):
+    """SB3's wrappers keep a table of their class's members, which can be neither pickled nor deep-copied."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "class_attributes": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, class_attributes=dict(inspect.getmembers(type(self))))
 
 
 class STLVecEnv(EpisodesFace, VecEnv):

@@ -8,13 +8,10 @@ import gymnasium as gym
 import numpy as np
 
 from stlgym.envs.episodes import Episodes, EpisodesFace
-from stlgym.envs.options import ResetNeeded, check_reset_options
+from stlgym.envs.options import ONLY_LANE, ResetNeeded, check_reset_options, check_seed
 from stlgym.errors import InputError
 from stlgym.sim.scenario import Scenario
-from stlgym.sim.simulator import is_whole
 from stlgym.stl.tracker import COST, ENDED, REWARD, SUCCESS
-
-ONLY_LANE = np.zeros(1, np.int64)
 
 
 class STLEnv(EpisodesFace, gym.Env):
@@ -23,7 +20,11 @@ class STLEnv(EpisodesFace, gym.Env):
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 10}  # noqa: RUF012
 
     def __init__(
-        self, scenario: str | os.PathLike[str] | Scenario | None = None, render_mode: str | None = None, **keywords: Any
+        self,
+        /,
+        scenario: str | os.PathLike[str] | Scenario | None = None,
+        render_mode: str | None = None,
+        **keywords: Any,
     ) -> None:
         if render_mode is not None and render_mode not in self.metadata["render_modes"]:
             raise InputError(f"render_mode must be 'human', 'rgb_array' or None, not {render_mode!r}")
@@ -32,19 +33,18 @@ class STLEnv(EpisodesFace, gym.Env):
         self.metadata = {**self.metadata, "render_fps": max(1, round(1 / self.scenario.dt))}
         self.render_mode = render_mode
         self.overlay: Any = None  # what an agent wants drawn over the scene
-        self.calls = 0  # resets and steps so far, by which an agent can tell that someone else has used the env
         self._view: Any = None
         self._running = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
-        if seed is not None and not (is_whole(seed) and seed >= 0):
-            raise InputError(f"seed must be a whole number >= 0 or None, not {seed!r}")
+        check_seed(seed)
         check_reset_options(options)
         super().reset(seed=None if seed is None else int(seed))
         self._running = False
-        self.calls += 1
         observation = self.episodes.reset(seed)[0]
         self._running = True
+        if self._view is not None:
+            self._view.restart()
         if self.render_mode == "human":
             self.render()
         return observation, {"cost": 0.0, "costs": np.zeros(len(self.stl.names))}
@@ -58,7 +58,6 @@ class STLEnv(EpisodesFace, gym.Env):
             episodes.actions[0] = action
         else:
             episodes.set_actions(action, ())
-        self.calls += 1
         observation = episodes.step()[0]
         results = episodes.outcome[:, 0]
         values = results.tolist()

@@ -35,10 +35,10 @@ def _within(window: Node, trace: np.ndarray) -> np.ndarray:
     return shown
 
 
-def _predicates(program: Program, traces: np.ndarray) -> np.ndarray:
-    """The predicates' rows of `node_traces`, as [T, predicates, 1]."""
+def _truth(program: Program, signals: Mapping[str, np.ndarray]) -> np.ndarray:
+    """[T, predicates]: +1 where a predicate holds, else -1."""
     rows = {node.left: index for index, node in enumerate(program.nodes) if node.op == Logic.PREDICATE}
-    return np.ascontiguousarray(traces[[rows[index] for index in range(len(rows))]].T[..., None])
+    return node_traces(program, signals, boolean=True)[[rows[index] for index in range(len(rows))]].T
 
 
 def requirement_robustness(program: Program, signals: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -53,7 +53,7 @@ def first_failure(spec: Spec, index: int, signals: Mapping[str, np.ndarray], ste
     """
     program = spec.program(signals)
     root = program.requirements[index]
-    truth = _predicates(program, node_traces(program, signals, boolean=True))[..., 0]  # [T, predicates], +1 or -1
+    truth = _truth(program, signals)
 
     def lost(step: int, forgiven: int | None = None) -> bool:
         best = np.ones((2 * (steps + 1), truth.shape[1], 1))  # as for costs, the clock is not held against it
@@ -92,14 +92,18 @@ class Timelines:
             for root, invariants in zip(self.program.requirements, self._invariants, strict=True)
         ]
         self._others = tuple({part for group in self._goals for part in group})
+        self._bodies = tuple({node.left for group in self._invariants for node in group})
         self._stride = math.ceil(steps / MOST_PREFIXES)
-        self._values = np.empty((0, len(cut.predicates), 1))  # [T, predicates, 1], as of the last call
         self._prefixes = np.empty((len(self._others), steps + 1))
+        self.restart()
 
-    def margins(self, signals: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        """[T] for each requirement, NaN outside the window of its `always`."""
-        traces = node_traces(self._cut, signals)
-        values = _predicates(self._cut, traces)
+    def restart(self) -> None:
+        """The next values are another episode's."""
+        self._known = 0  # samples of `_prefixes`
+
+    def margins(self, values: np.ndarray) -> list[np.ndarray]:
+        """[T] for each requirement, NaN outside the window of its `always`, from values [T, predicates, 1]."""
+        traces = dict(zip(self._bodies, from_predicates(self._cut, values, self._bodies)[..., 0], strict=True))
         so_far = dict(zip(self._others, self._so_far(values), strict=True))
         return [
             reduce(np.fmin, [*(_within(node, traces[node.left]) for node in invariants), *(so_far[p] for p in goals)])
@@ -107,9 +111,8 @@ class Timelines:
         ]
 
     def _so_far(self, values: np.ndarray) -> np.ndarray:
-        """[others, T]. Only the new samples are scored, as long as `values` continues those of the last call."""
-        known = len(self._values) if np.array_equal(values[: len(self._values)], self._values) else 0
-        self._values = values
+        """[others, T]. Only the samples that are new since the last call are scored."""
+        known, self._known = self._known, len(values)
         for first in range(known - known % self._stride, len(values), self._stride):
             end = min(first + self._stride, len(values))
             self._prefixes[:, first:end] = from_predicates(self.program, values[:end], self._others, times=1)[:, 0]

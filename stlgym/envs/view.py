@@ -31,14 +31,14 @@ class View:
 
     def __init__(self, env: "STLEnv") -> None:
         self.env, scenario = env, env.scenario
-        names = tuple(env.signals())
+        names = tuple(env.simulator.signal_rows)
         self._program = env.stl.program(names)
         self._timelines = Timelines(env.stl, names, scenario.steps)
         self._texts = env.stl.formulas
         self._title = Path(scenario.source).stem.title().replace("_", "")
         roles = _roles(self._program)
         self._members = [(member, _role(member, roles)) for member in scenario.members]
-        self._violations: dict[int, tuple[np.ndarray, Violation]] = {}  # by requirement, with the samples behind it
+        self._violations: dict[int, Violation] = {}  # by requirement
         self._renderer = Renderer()
         self._window = Window(f"stlgym: {self._title}", 1 / scenario.dt) if env.render_mode == "human" else None
 
@@ -50,16 +50,22 @@ class View:
             self._window.show(self._renderer.draw(self.scene()))
         return None
 
+    def restart(self) -> None:
+        """Forget what was worked out for the last episode."""
+        self._timelines.restart()
+        self._violations.clear()
+
     def close(self) -> None:
         if self._window is not None:
             self._window.close()
 
     def scene(self) -> Scene:
-        signals, verdicts, overlay = self.env.signals(), list(self.env.verdicts.values()), self.env.overlay
+        # Views, since a copy of every signal would make a frame of a long episode slow.
+        signals, verdicts, overlay = self.env.episodes.recorded(0), list(self.env.verdicts.values()), self.env.overlay
         if overlay is not None and not isinstance(overlay, Overlay):
             raise InputError(f"env.overlay must be a stlgym.render.scene.Overlay or None, not {type(overlay).__name__}")
         over = bool(self.env.episodes.outcome[ENDED, 0])
-        requirements = self._requirements(signals, verdicts, over)
+        requirements = self._requirements(verdicts, over)
         return Scene(
             self._layout(signals), _ego(signals), self._movers(signals), requirements, overlay or Overlay(), over
         )
@@ -84,9 +90,10 @@ class View:
         labels = tuple("" if "." in name else name for name in names)
         return Movers(trails, np.arctan2(sin, cos), modes.astype(int), seen > 0, labels)
 
-    def _requirements(self, signals: Signals, verdicts: list[bool | None], over: bool) -> tuple[Requirement, ...]:
-        margins = self._timelines.margins(signals)
-        values = requirement_robustness(self._program, signals) if over else [margin[-1] for margin in margins]
+    def _requirements(self, verdicts: list[bool | None], over: bool) -> tuple[Requirement, ...]:
+        env = self.env
+        margins = self._timelines.margins(env.episodes.tracker.predicates()[: env.simulator.steps_taken() + 1])
+        values = requirement_robustness(self._program, env.signals()) if over else [margin[-1] for margin in margins]
         rows = zip(self._program.names, verdicts, margins, values, self._timelines.deadlines, strict=True)
         return tuple(
             Requirement(
@@ -96,23 +103,21 @@ class View:
                 margin,
                 float(value),
                 deadline,
-                self._violation(index, signals) if verdict is False else None,
+                self._violation(index) if verdict is False else None,
             )
             for index, (name, verdict, margin, value, deadline) in enumerate(rows)
         )
 
-    def _violation(self, index: int, signals: Signals) -> Violation:
+    def _violation(self, index: int) -> Violation:
         if index in self._violations:
-            samples, violation = self._violations[index]
-            if np.array_equal(samples, _up_to(signals, violation.step)):  # it is still that episode
-                return violation
+            return self._violations[index]
+        signals = self.env.signals()
         step, predicate = first_failure(self.env.stl, index, signals, self.env.scenario.steps)
         culprit, scenario = "" if predicate is None else self._culprit(predicate, signals, step), self.env.scenario
         mover = _position(signals, culprit, step) if culprit in scenario.mover_names else None
         shape = next((rank for rank, member in enumerate(scenario.members) if member.prefix == culprit), None)
-        violation = Violation(step, culprit, _position(signals, "ego", step), mover, shape)
-        self._violations[index] = _up_to(signals, step), violation
-        return violation
+        self._violations[index] = Violation(step, culprit, _position(signals, "ego", step), mover, shape)
+        return self._violations[index]
 
     def _culprit(self, predicate: int, signals: Signals, step: int) -> str:
         """The one object that a predicate measures the ego against, or else the predicate's text."""
@@ -150,10 +155,6 @@ def _values(signals: Signals, prefix: str, kind: str) -> tuple[float, ...]:
 
 def _position(signals: Signals, prefix: str, step: int) -> tuple[float, float]:
     return signals[f"{prefix}.x"].item(step), signals[f"{prefix}.y"].item(step)
-
-
-def _up_to(signals: Signals, step: int) -> np.ndarray:
-    return np.concatenate([values[: step + 1] for values in signals.values()])
 
 
 def _ego(signals: Signals) -> Ego:

@@ -1,6 +1,5 @@
 """Writes frames to a GIF or an MP4 as they come, so that memory does not grow with their number."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import cache
@@ -19,6 +18,7 @@ from stlgym.render.theme import mix
 
 UNCHANGED = 0  # the transparent entry of the palette
 FASTEST_GIF = 50  # frames a second; browsers slow down anything faster
+FASTEST = 1000  # a step is at least a millisecond
 
 
 def write_video(path: str | PathLike[str], frames: Iterable[np.ndarray], fps: float) -> int:
@@ -33,8 +33,8 @@ def write_video(path: str | PathLike[str], frames: Iterable[np.ndarray], fps: fl
 
 
 def _writer(path: Path, fps: float) -> Callable[[Path, Iterator[np.ndarray], float], int]:
-    if not (math.isfinite(fps) and fps >= 0.01):
-        raise InputError(f"fps must be at least 0.01, not {fps}")
+    if not 0.01 <= fps <= FASTEST:
+        raise InputError(f"fps must be at least 0.01 and at most {FASTEST}, not {fps}")
     if path.suffix.lower() == ".gif":
         if fps > FASTEST_GIF:
             raise InputError(

@@ -54,6 +54,15 @@ def load_scenario(source: str | os.PathLike[str] | Scenario, /, **overrides: Any
     return scenario
 
 
+def scenario_keywords(scenario: Scenario) -> list[str]:
+    """Those that `load_scenario` takes."""
+    return [*(field for field in Scenario.model_fields if field != "source"), *SHORTHANDS, *scenario.shapes]
+
+
+def unknown_keyword(keyword: str, known: list[str]) -> ScenarioError:
+    return ScenarioError(f"unknown keyword {keyword!r}{_fix(keyword, known)}")
+
+
 def validate(model: type[Model], values: Mapping[str, Any], where: str) -> Model:
     """The checked table, or a ScenarioError about the first thing that is wrong with it."""
     try:
@@ -68,7 +77,7 @@ def _locate(source: str | os.PathLike[str]) -> Path:
     shipped = {path.stem: path for path in Path(str(files("stlgym_envs"))).glob("*.toml")}
     if source in shipped:
         return shipped[str(source)]
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     if not os.path.isfile(path):
         near = [*shipped, *map(str, path.parent.glob("*.toml"))]
         raise ScenarioError(f"there is no scenario file {str(source)!r}{suggest(str(source), near)}")
@@ -91,8 +100,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise ScenarioError(f"{path}: its brackets are nested too deeply") from None
     except OSError as error:
         raise ScenarioError(f"{path}: {error.strerror}") from None
-    if isinstance(values.get("stl"), str) and values["stl"].endswith(".stl"):
-        values["stl"] = _locate_spec(values["stl"], path)
+    if isinstance(stl := values.get("stl"), str) and (stl.endswith(".stl") or os.path.isfile(path.parent / stl)):
+        values["stl"] = _locate_spec(stl, path)
     return {**values, "source": str(path)}
 
 
@@ -128,9 +137,8 @@ def _expand(keyword: str, value: Any, scenario: Scenario) -> dict[str, Any]:
         return {"shapes": {keyword: value if value is None or isinstance(value, dict) else {"count": value}}}
     if keyword in BARE_VALUES and isinstance(value, int | float | str):
         return {keyword: {BARE_VALUES[keyword]: value}}
-    if keyword not in Scenario.model_fields:
-        known = [*Scenario.model_fields, *SHORTHANDS, *scenario.shapes]
-        raise ScenarioError(f"unknown keyword {keyword!r}{_fix(keyword, known)}")
+    if keyword not in (known := scenario_keywords(scenario)):
+        raise unknown_keyword(keyword, known)
     return {keyword: value}
 
 

@@ -69,8 +69,9 @@ class Simulator:
         """Restart the sequence of episodes: from s + i in world i, or from a list with a seed or None for each."""
         if seed is None:
             return
-        seeds: Any = range(int(seed), int(seed) + self.num_envs) if is_whole(seed) else seed  # type: ignore[arg-type]
-        fits = isinstance(seeds, range | list | tuple | np.ndarray) and len(seeds) == self.num_envs
+        seeds: Any = seed.tolist() if isinstance(seed, np.ndarray) else seed
+        seeds = range(int(seeds), int(seeds) + self.num_envs) if is_whole(seeds) else seeds
+        fits = isinstance(seeds, range | list | tuple) and len(seeds) == self.num_envs
         if not fits or not all(one is None or (is_whole(one) and one >= 0) for one in seeds):
             raise InputError(f"seed must be a whole number >= 0, or a list of {self.num_envs}, not {seed!r:.80}")
         worlds = [k for k, one in enumerate(seeds) if one is not None and (chosen is None or chosen[k])]

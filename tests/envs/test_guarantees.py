@@ -199,6 +199,16 @@ def test_a_copy_at_step_7_goes_on_exactly_as_the_original(make, clone):
     assert np.all(original[-1][2])
 
 
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def test_a_copy_of_sb3s_batch_goes_on_exactly_as_the_original(clone):
+    envs, actions = stlgym.make_sb3_vec(CROSSING, 3, seed=0, **SHORT), np.ones((3, 2), np.float32)
+    envs.reset()
+    envs.step(actions)
+    other = clone(envs)
+    assert other.stl == envs.stl
+    assert all(data_equivalence(envs.step(actions)[:3], other.step(actions)[:3], exact=True) for _ in range(9))
+
+
 @pytest.mark.parametrize("env_id", IDS)
 def test_full_throttle_stays_in_the_observation_space(env_id):
     env = gym.make(env_id, vehicle={"top_speed": 5000, "acceleration": 5000})

@@ -53,6 +53,11 @@ def test_a_users_scenario_brings_its_spec_and_its_parameters(tmp_path):
     ("keywords", "message"),
     [
         ({"rewards": "sparse"}, "unknown keyword 'rewards', did you mean 'reward'"),
+        ({"gap": 0.6}, r"'gap' is a parameter of the spec: write params=\{'gap'"),
+        ({"size": 3}, "unknown keyword 'size'"),
+        ({"source": "other.toml"}, "unknown keyword 'source'"),
+        ({"scenario": "~draft.toml"}, "there is no scenario file"),
+        ({"stl": "~draft.stl"}, "cannot read the spec"),
         ({"reward": "dense"}, "reward must be one of shaped"),
         ({"stop_on_violation": "no"}, "stop_on_violation must be True or False"),
         ({"stl": "missing.stl"}, "cannot read the spec 'missing.stl'"),
@@ -98,6 +103,31 @@ def test_a_bad_action_is_refused_and_changes_nothing(keywords, good, bad, messag
         with pytest.raises(InputError, match=r"seed must be|no option 'movers'"):
             env.reset(**refused)
     assert data_equivalence(env.step(good), twin.step(good), exact=True)
+
+
+def test_a_keyword_in_the_wrong_place_is_told_where_to_go():
+    with pytest.raises(InputError, match="pass it to reset"):
+        gym.make(CROSSING, seed=0)
+    with pytest.raises(InputError, match="in vector_kwargs"):
+        gym.make_vec(CROSSING, 2, "sync", autoreset_mode="SameStep")
+    with pytest.raises(InputError, match="length is steps="):
+        gym.make_vec(CROSSING, 2, max_episode_steps=50)
+
+
+def test_sb3s_batch_refuses_a_bad_seed_when_it_is_made():
+    with pytest.raises(InputError, match="seed must be"):
+        stlgym.make_sb3_vec(CROSSING, 2, seed="0")
+
+
+def test_a_batch_too_large_for_memory_is_refused():
+    with pytest.raises(InputError, match="1,000,000 envs of 100,000 steps"):
+        gym.make_vec(CROSSING, 10**6, steps=10**5)
+
+
+@pytest.mark.parametrize("seed", [np.array(5), np.array([5, 6]), [5, 6]])
+def test_a_batch_takes_its_seed_in_any_form(seed):
+    envs = gym.make_vec(CROSSING, 2)
+    np.testing.assert_array_equal(envs.reset(seed=seed)[0], envs.reset(seed=5)[0])
 
 
 def test_calls_out_of_order_are_refused():

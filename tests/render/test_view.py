@@ -27,6 +27,11 @@ def played(env, agent="straight", seed=0):
     return list(play_episode(env, make_agent(agent, env, seed), seed))
 
 
+def margins_of(timelines, x):
+    values = np.array([Spec(label).trace({"x": x}) for label in timelines.program.labels]).reshape(-1, len(x))
+    return timelines.margins(values.T[..., None])[0]
+
+
 @pytest.mark.parametrize(
     ("text", "expected", "deadline"),
     [
@@ -41,10 +46,11 @@ def played(env, agent="straight", seed=0):
 )
 def test_margins(text, expected, deadline):
     timelines = Timelines(Spec(text, ends="episode"), ("x",), 10)
-    timelines.margins({"x": np.array([7.0, 8.0])})  # an earlier episode leaves nothing behind
+    margins_of(timelines, np.array([7.0, 8.0]))  # an earlier episode leaves nothing behind
+    timelines.restart()
     x = np.array([-3.0, -1, -2, 2, 1])
-    timelines.margins({"x": x[:3]})
-    np.testing.assert_array_equal(timelines.margins({"x": x})[0], expected)
+    margins_of(timelines, x[:3])
+    np.testing.assert_array_equal(margins_of(timelines, x), expected)
     assert timelines.deadlines == [deadline]
 
 
@@ -52,9 +58,9 @@ def test_a_long_episodes_margins_do_not_depend_on_when_they_were_asked_for():
     spec, x = Spec("eventually x > 0", ends="episode"), np.arange(1500.0)
     often, once = Timelines(spec, ("x",), 2000), Timelines(spec, ("x",), 2000)
     for end in range(1, 1500, 7):
-        often.margins({"x": x[:end]})
-    assert np.array_equal(often.margins({"x": x}), once.margins({"x": x}))
-    assert once.margins({"x": x})[0][-1] == x[-1]
+        margins_of(often, x[:end])
+    assert np.array_equal(margins_of(often, x), margins_of(once, x))
+    assert margins_of(once, x)[-1] == x[-1]
 
 
 @pytest.mark.parametrize(
@@ -121,6 +127,17 @@ def test_a_frame_depends_on_the_state_alone():
     for seed in (1, 2):
         *_, last = episode_frames(env, play_episode(env, make_agent("straight", env), seed))
     assert np.array_equal(copy.deepcopy(env).render(), last)
+
+
+def test_a_frame_in_mid_episode_copies_no_signals(monkeypatch):
+    env = make(stl="always speed < 0.5 and eventually speed > 9")
+    env.reset(seed=0)
+    for _ in range(5):
+        env.step([1, 0])
+    first = env.render()  # which looks for the violation, once
+    monkeypatch.setattr(env, "signals", None)
+    env.step([1, 0])
+    assert not np.array_equal(env.render(), first)
 
 
 def test_every_kind_of_shape_and_an_empty_group_can_be_drawn_and_blamed():

@@ -69,6 +69,11 @@ def test_a_spec_beside_the_scenario_comes_before_the_catalogues(write, tmp_path)
     assert load_scenario(path).stl == str((tmp_path / "crossing.stl").resolve())
 
 
+def test_a_spec_beside_the_scenario_may_have_any_suffix(write, tmp_path):
+    (tmp_path / "rules.txt").write_text("always speed < 1")
+    assert load_scenario(write('stl = "rules.txt"')).stl == str((tmp_path / "rules.txt").resolve())
+
+
 def test_keywords_replace_only_what_they_name():
     own = load_scenario("crossing")
     changed = load_scenario(own, mover_speed=2, movers=np.int64(20), dropout=0.5, hazards=1, vehicle={"mass": 2})
