@@ -1,5 +1,6 @@
 """A spec on any Gymnasium env."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, SupportsFloat
@@ -8,14 +9,16 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from stlgym.envs.options import ResetNeeded, SpecSource, check_flags, episode_spec
+from stlgym.envs.options import ONLY_LANE, ResetNeeded, SpecSource, check_flags, episode_spec
+from stlgym.envs.timelines import conjuncts
 from stlgym.errors import InputError, SpecError
 from stlgym.sim.simulator import is_whole
+from stlgym.stl.program import UNBOUNDED, Logic
 from stlgym.stl.spec import Spec
 from stlgym.stl.tracker import COST, ENDED, RESTART, REWARD, STEP, STOP, SUCCESS, Tracker
 
 SignalSource = Mapping[str, int] | Callable[[Any, dict], Mapping[str, float]]
-ONLY_LANE = np.zeros(1, np.int64)
+MAX_STEPS = 10_000_000  # an episode of known length is kept in memory
 
 
 def _flat_space(space: spaces.Space) -> spaces.Box:
@@ -40,7 +43,8 @@ class STLWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     `signals` maps names to indices of that observation, or is a function `f(obs, info)` that gives a dict of numbers.
     `dt` defaults to a Spec's own, then the env's, then 1. `steps` defaults to the env's `max_episode_steps`.
-    The env keeps its reward unless `reward` names one of ours, and its endings unless a `stop_on_` option is set.
+    The env keeps its reward unless `reward` names one of ours, under which every ending sets `terminated`.
+    It ends no sooner unless a `stop_on_` option is set.
     `reach` is the gap to a target beyond which nearing it earns no progress.
     """
 
@@ -75,6 +79,9 @@ class STLWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             dt = stl.dt if isinstance(stl, Spec) else getattr(env.unwrapped, "dt", 1.0)
         self.stl = episode_spec(stl, dt, params)
         self.steps = steps or (env.spec.max_episode_steps if env.spec else None)
+        if self.steps is not None and self.steps > MAX_STEPS:
+            fix = "pass a smaller steps=, or make the env with max_episode_steps=-1 to run with no clock"
+            raise InputError(f"an episode may have {MAX_STEPS:,} steps at most, not {self.steps:,}: {fix}")
         self.signal_source = signals if callable(signals) else dict(signals)
         self._reward, self._reach, self._stops = reward, reach, stops
         self._is_flat = isinstance(env.observation_space, spaces.Box) and len(env.observation_space.shape) == 1
@@ -123,17 +130,21 @@ class STLWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         observation = self._track(observation, info, STOP if inner_ended else STEP)
         results = tracker.results[:, 0]
         values = results.tolist()
-        if self._reward is not None:  # a success is paid once, though the env may go on
-            reward = 0.0 if self._decided else values[REWARD]
+        paid = self._decided  # a success is paid once, though the env may go on
+        if self._reward is not None:
+            reward = 0.0 if paid else values[REWARD]
         ours = {"cost": values[COST], "costs": results[tracker.costs].copy()}
         self._decided = values[ENDED] != 0
         if self._decided and not inner_ended:
             terminated = on_time or self._stops["stop_on_success" if values[SUCCESS] else "stop_on_violation"]
         if terminated or truncated:
             self._running, robustness = False, tracker.robustness(ONLY_LANE)
-            if self._reward is not None:
-                reward = float(reward) + float(tracker.final_reward(robustness)[0])
             early = bool(inner_ended) and self.steps is not None and not on_time
+            if self._reward is not None:
+                if early and values[SUCCESS] and not paid:
+                    self._warn_of_early_success()
+                # The spec is closed and paid for, so a learner must not look past this step as past a time limit.
+                reward, terminated = float(reward) + float(tracker.final_reward(robustness)[0]), True
             ours |= {"is_success": values[SUCCESS] != 0, "robustness": float(robustness[0]), "ended_early": early}
         return observation, reward, terminated, truncated, _merged(info, ours)
 
@@ -144,6 +155,17 @@ class STLWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if not self._trace:
             raise ResetNeeded("there are no signals yet: call reset() first")
         return dict(zip(self._tracker.program.signals, np.array(self._trace, float).T.copy(), strict=True))
+
+    def _warn_of_early_success(self) -> None:
+        """An unbounded `always` covers just the episode, so falling over at once is the easiest way to satisfy it."""
+        program = self._tracker.program
+        outer = (program.nodes[part] for part in conjuncts(program.nodes, program.root))
+        if any(node.op == Logic.ALWAYS and node.hi == UNBOUNDED for node in outer):
+            warnings.warn(
+                "the env ended early, and that was paid as a success, since `always` covers just the episode. "
+                f"If an early end is a failure, write always[0, {self.steps} steps]",
+                stacklevel=3,
+            )
 
     def _track(self, inner: Any, info: dict, control: int) -> np.ndarray:
         """Give the tracker one sample, and build the observation."""

@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import gymnasium as gym
 import numpy as np
@@ -68,6 +69,22 @@ def test_an_early_end_is_marked_and_charges_what_is_open():
     assert last["ended_early"] and last["cost"] == 1 and not last["is_success"]
 
 
+def test_under_our_reward_a_time_limit_is_a_true_ending():
+    assert episode(pendulum(reward="shaped"))[1][-1][2:4] == (True, True)
+
+
+@pytest.mark.filterwarnings("error")
+def test_it_warns_when_ending_early_pays_and_the_fix_works():
+    def fall(stl, **keywords):
+        return episode(STLWrapper(gym.make("CartPole-v1"), stl, {"x": 0}, **keywords))[1]
+
+    with pytest.warns(UserWarning, match=r"write always\[0, 500 steps\]"):
+        fall("always abs(x) < 2", reward="shaped")
+    assert sum(step[1] for step in fall("always[0, 500 steps] abs(x) < 2", reward="shaped")) < 0
+    assert fall("always abs(x) < 2")[-1][4]["is_success"]  # the env's own reward has no such flaw
+    assert fall("eventually abs(x) < 2", reward="shaped")[-1][4]["is_success"]
+
+
 def test_with_no_length_there_is_no_clock():
     env = pendulum(limit=-1)
     assert env.slices["clock"] == slice(3, 3)
@@ -79,6 +96,15 @@ def test_observations_that_are_no_vector_are_flattened():
     env = STLWrapper(gym.make("FrozenLake-v1"), "always cell != 5", lambda cell, _: {"cell": cell})
     observation, _ = env.reset(seed=0)
     assert observation in env.observation_space and observation[env.slices["env"]].tolist() == [1] + [0] * 15
+
+
+@pytest.mark.parametrize("limit", [200, -1])
+def test_it_pickles_in_mid_episode(limit):
+    env, action = pendulum(limit=limit), np.ones(1, np.float32)
+    env.reset(seed=0)
+    env.step(action)
+    other = pickle.loads(pickle.dumps(env))
+    assert all(data_equivalence(env.step(action), other.step(action), exact=True) for _ in range(199))
 
 
 def test_it_passes_the_checker_and_copies_in_mid_episode():
@@ -104,6 +130,7 @@ def test_it_passes_the_checker_and_copies_in_mid_episode():
         ({"signals": lambda obs, info: {"w": np.nan}}, "signal 'w' is NaN at step 0"),
         ({"stl": "eventually[0, 200] w > 1"}, "4000 steps"),
         ({"steps": 0}, "steps must be"),
+        ({"limit": 10**12}, "10,000,000 steps at most"),
         ({"reward": "dense"}, "reward must be"),
     ],
 )
