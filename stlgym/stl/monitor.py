@@ -37,6 +37,7 @@ from stlgym.stl.online.verdicts import Verdicts
 if TYPE_CHECKING:
     from stlgym.stl.spec import Spec
 
+MAX_BATCH = 1_000_000
 _VERDICTS = (False, None, True)  # by how many of "possibly" and "certainly" hold
 _VERDICT_ARRAY = np.array(_VERDICTS, object)
 _WATCH_TYPES = (int64[::1], float64[::1])
@@ -91,6 +92,16 @@ def _count(name: str, value: int | None) -> int | None:
     return value if value is None else int(value)
 
 
+def _numbers(values: Any, batch: int) -> np.ndarray:
+    """One signal of a batch: a number for each stream, or one for all. A masked value is NaN."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(float).filled(np.nan)
+    array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    if array.dtype.kind not in "biuf" or array.shape not in ((batch,), ()):
+        raise ValueError
+    return array
+
+
 class Monitor:
     """Follows one stream, or `batch` streams in step. `steps` states how many samples each will have."""
 
@@ -100,7 +111,12 @@ class Monitor:
         self.spec, self.batch, self.steps = spec, _count("batch", batch), _count("steps", steps)
         self.seen = 0
         self._room = 0  # `update` calls `_prepare` when it has seen this many samples
+        if (self.batch or 1) > MAX_BATCH:
+            raise SpecError(f"batch is {batch:,}, and a monitor's limit is {MAX_BATCH:,} streams")
         self._follow(Outline(spec.program(), self.steps))
+        self._has_shapes = any("." in name for name in spec.program().signals)
+        self._names: set[str] = set()
+        self._counts: tuple[str, ...] = ()  # the marks of empty groups
 
     def _follow(self, outline: Outline) -> None:
         verdicts = Verdicts(outline, stated=self.steps is not None)
@@ -143,17 +159,34 @@ class Monitor:
         if seen == self._room or not seen:
             self._prepare(sample)
         inputs = self._inputs
+        if self._has_shapes:
+            self._check_shapes(sample)
         try:
             for row, name in self._signals:
-                inputs[row] = sample[name]
-        except (LookupError, TypeError, ValueError, OverflowError):
+                inputs[row] = sample[name] if self.batch is None else _numbers(sample[name], self.batch)
+        except (LookupError, TypeError, ValueError, OverflowError, RuntimeError):
             raise self._bad_sample(sample, name) from None
         verdict = self._watch(self._memory, self._history)
         if verdict < 0:
             predicate, stream = divmod(-1 - verdict, self._padded)
-            raise nan_error(self._ledger.outline.program, predicate, seen, self._work[stream :: self._padded])
+            when = seen if self.batch is None else f"{seen} of stream {stream}"
+            raise nan_error(self._ledger.outline.program, predicate, when, self._work[stream :: self._padded])
         self.seen = seen + 1
         return _VERDICTS[verdict] if self.batch is None else _VERDICT_ARRAY.take(self._verdicts)
+
+    def _check_shapes(self, sample: Mapping[str, Any]) -> None:
+        """A member that joined a group later would go unnoticed."""
+        if not hasattr(sample, "keys"):
+            return
+        if self.seen == 0:
+            self._names = set(sample.keys())
+            self._counts = tuple(set(self.spec.reads(sample.keys())) - set(self._ledger.outline.program.signals))
+        elif not self._names.issuperset(sample.keys()):
+            for name in sorted(set(self.spec.reads(sample.keys())) - self._names):
+                raise SpecError(f"step {self.seen} brings {name!r}, but the first sample fixes a monitor's shapes")
+        for name in self._counts:
+            if np.any(sample.get(name, 0) != 0):
+                raise SpecError(f"{name!r} is not 0 at step {self.seen}, but no signals give that group's members")
 
     def _bad_sample(self, sample: Any, name: str) -> SpecError:
         if not hasattr(sample, "keys") or name not in sample:

@@ -203,3 +203,33 @@ def test_what_cannot_be_monitored_is_refused():
     assert monitor.update({"x": 1}) is True
     with pytest.raises(SpecError, match="steps=1"):
         monitor.update({"x": 1})
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "message"),
+    [
+        ({"g.0.x": 5, "g.0.y": 0}, {"g.1.x": 0, "g.1.y": 0}, "brings 'g.1.x'"),
+        ({"g.count": 0}, {"g.0.x": 0, "g.0.y": 0}, "brings 'g.0.x'"),
+        ({"g.count": 0}, {"g.count": 1}, "'g.count' is not 0"),
+    ],
+)
+def test_a_group_cannot_grow_unnoticed(first, later, message):
+    monitor, sample = Spec("always dist(e, g) > 1").monitor(), {"e.x": 0, "e.y": 0, **first}
+    assert monitor.update(sample) is monitor.update(sample | {"unused": 3}) is None
+    with pytest.raises(SpecError, match=message):
+        monitor.update(sample | later)
+    assert monitor.update(sample) is None
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (np.ma.array([1, -5], mask=[0, 1]), "NaN at step 0 of stream 1"),
+        (["1", "-1"], "must be 2 numbers"),
+        ([1.0], "must be 2 numbers"),
+        ([1j, 2j], "must be 2 numbers"),
+    ],
+)
+def test_a_bad_sample_of_a_batch_is_named(values, message):
+    with pytest.raises(SpecError, match=message):
+        Spec("always x > 0").monitor(batch=2).update({"x": values})

@@ -33,7 +33,7 @@ def make_plan(program: Program, circuit: CircuitCode, size: int, more: Sequence[
     return np.concatenate([numbers, offsets, *(section.ravel().view(np.int64) for section in sections)])
 
 
-def nan_error(program: Program, predicate: int, time: int, signals: np.ndarray | None = None) -> SpecError:
+def nan_error(program: Program, predicate: int, time: int | str, signals: np.ndarray | None = None) -> SpecError:
     """The error for a predicate that gave NaN. `signals` are the values that it read, if they are at hand."""
     for name, value in zip(program.signals, () if signals is None else signals, strict=False):
         if np.isnan(value):
