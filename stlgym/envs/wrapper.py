@@ -1,6 +1,5 @@
 """A spec on any Gymnasium env."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, SupportsFloat
@@ -10,10 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from stlgym.envs.options import ONLY_LANE, ResetNeeded, SpecSource, check_flags, episode_spec
-from stlgym.envs.timelines import conjuncts
 from stlgym.errors import InputError, SpecError
 from stlgym.sim.simulator import is_whole
-from stlgym.stl.program import UNBOUNDED, Logic
 from stlgym.stl.spec import Spec
 from stlgym.stl.tracker import COST, ENDED, RESTART, REWARD, STEP, STOP, SUCCESS, Tracker
 
@@ -141,8 +138,6 @@ class STLWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self._running, robustness = False, tracker.robustness(ONLY_LANE)
             early = bool(inner_ended) and self.steps is not None and not on_time
             if self._reward is not None:
-                if early and values[SUCCESS] and not paid:
-                    self._warn_of_early_success()
                 # The spec is closed and paid for, so a learner must not look past this step as past a time limit.
                 reward, terminated = float(reward) + float(tracker.final_reward(robustness)[0]), True
             ours |= {"is_success": values[SUCCESS] != 0, "robustness": float(robustness[0]), "ended_early": early}
@@ -155,17 +150,6 @@ class STLWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if not self._trace:
             raise ResetNeeded("there are no signals yet: call reset() first")
         return dict(zip(self._tracker.program.signals, np.array(self._trace, float).T.copy(), strict=True))
-
-    def _warn_of_early_success(self) -> None:
-        """An unbounded `always` covers just the episode, so falling over at once is the easiest way to satisfy it."""
-        program = self._tracker.program
-        outer = (program.nodes[part] for part in conjuncts(program.nodes, program.root))
-        if any(node.op == Logic.ALWAYS and node.hi == UNBOUNDED for node in outer):
-            warnings.warn(
-                "the env ended early, and that was paid as a success, since `always` covers just the episode. "
-                f"If an early end is a failure, write always[0, {self.steps} steps]",
-                stacklevel=3,
-            )
 
     def _track(self, inner: Any, info: dict, control: int) -> np.ndarray:
         """Give the tracker one sample, and build the observation."""

@@ -95,7 +95,7 @@ def _count(name: str, value: int | None) -> int | None:
 def _numbers(values: Any, batch: int) -> np.ndarray:
     """One signal of a batch: a number for each stream, or one for all. A masked value is NaN."""
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
     if array.dtype.kind not in "biuf" or array.shape not in ((batch,), ()):
         raise ValueError

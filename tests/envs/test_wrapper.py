@@ -73,16 +73,14 @@ def test_under_our_reward_a_time_limit_is_a_true_ending():
     assert episode(pendulum(reward="shaped"))[1][-1][2:4] == (True, True)
 
 
-@pytest.mark.filterwarnings("error")
-def test_it_warns_when_ending_early_pays_and_the_fix_works():
-    def fall(stl, **keywords):
-        return episode(STLWrapper(gym.make("CartPole-v1"), stl, {"x": 0}, **keywords))[1]
+def test_falling_over_early_does_not_pay():
+    def fall(stl):
+        steps = episode(STLWrapper(gym.make("CartPole-v1"), stl, {"x": 0}, reward="shaped"))[1]
+        return sum(step[1] for step in steps), steps[-1][4]["is_success"]
 
-    with pytest.warns(UserWarning, match=r"write always\[0, 500 steps\]"):
-        fall("always abs(x) < 2", reward="shaped")
-    assert sum(step[1] for step in fall("always[0, 500 steps] abs(x) < 2", reward="shaped")) < 0
-    assert fall("always abs(x) < 2")[-1][4]["is_success"]  # the env's own reward has no such flaw
-    assert fall("eventually abs(x) < 2", reward="shaped")[-1][4]["is_success"]
+    assert fall("always abs(x) < 2") == (-0.5, True)
+    assert fall("always[0, 500 steps] abs(x) < 2") == (-0.5, False)
+    assert fall("always abs(x) < 2 and eventually abs(x) < 1") == (2, True)  # its goal was met
 
 
 def test_with_no_length_there_is_no_clock():

@@ -42,27 +42,29 @@ def compile_scoring(outline: Outline, reward: str, stop_on_violation: bool, reac
     def at_end(wire: int) -> Value:
         return sheet.ended.pick(sheet.read(Source.CLOSING, wire), sheet.number(wire))
 
+    try:
+        progress = Progress(sites, sheet, reach)
+    except RecursionError:
+        raise SpecError("the spec's goals are nested too deeply to derive a reward from them") from None
+    still_possible = sheet.flag(verdicts.overall.possible)
+    on_course = progress.finished * still_possible * sheet.time.min(1)
+    # An episode that stops with work left must not escape the penalties still to come, nor earn the bonus.
+    early = sheet.constant(0) if outline.samples is None else (outline.samples - 1 - sheet.time).max(0).min(1)
+    unsettled = 1 - on_course.max(sheet.flag(verdicts.overall.certain))
+    cut_short = sheet.ended * (early * unsettled).max((1 - still_possible) * stop_on_violation)
+
     costs, states, penalties, obligations = [], [], [], Obligations(sites, sheet)
     for name, root in zip(outline.program.names, outline.requirements, strict=True):
         costs.append(sheet.total(at_end(verdicts.breaks(part)) for part in outline.parts(root, Logic.AND)))
         certain, possible = (circuit.gate(DIGIT, b=wire) for wire in verdicts.verdict[root])
         obligations.add(name, root, 1 - sheet.number(possible))
         states.append(at_end(certain) + at_end(possible) - 1)
-        failed = (1 - at_end(possible)) * sheet.time.min(1)
-        if stop_on_violation:  # or stopping would be a way out of the penalties still to come
-            stopped = sheet.ended * (1 - sheet.flag(verdicts.overall.possible))
-            failed = failed.max(stopped * (1 - sheet.number(certain)))
-        penalties.append(failed)
-    try:
-        progress = Progress(sites, sheet, reach)
-    except RecursionError:
-        raise SpecError("the spec's goals are nested too deeply to derive a reward from them") from None
+        penalties.append(((1 - at_end(possible)) * sheet.time.min(1)).max(cut_short * (1 - sheet.number(certain))))
 
     success = sheet.ended * reduce(Value.min, states).max(0)
     # The bonus is advanced once the goals are met, and taken back if a rule then breaks. The total is the same as if
     # it came with the success, but a learner that discounts still feels it at the hazards on the way.
-    advanced = progress.finished * sheet.flag(verdicts.overall.possible) * sheet.time.min(1)
-    bonus = sheet.ended.pick(success, advanced) * (1 + progress.stages)
+    bonus = sheet.ended.pick(success * (1 - cut_short), on_course) * (1 + progress.stages)
     earned = progress.gain + bonus - sheet.previous(bonus)
     penalty = sheet.total(penalties) * (PENALTY / len(penalties))
     if reward == "shaped":
