@@ -28,6 +28,8 @@ class MoverConfig:
     """Steps after those, whose likelihood is trained."""
     forecast: int = 4
     """Choices of mode imagined after those, whose outcome is trained."""
+    rule_weight: float = 0.0
+    """Lambda: the weight of the penalty on imagined futures that break the rules more than the real ones did."""
     batch: int = 96
     """Windows in an update."""
     learning_rate: float = 0.02
@@ -38,6 +40,8 @@ class MoverConfig:
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
+            if field.name == "rule_weight" and value == 0:
+                continue
             if field.type is int and not (isinstance(value, int) and value > 0):
                 raise InputError(f"the movers' {field.name} must be a whole number above 0, not {value!r}")
             if field.type is float and not (isinstance(value, int | float) and 0 < value < math.inf):

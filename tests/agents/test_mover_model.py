@@ -75,6 +75,15 @@ def test_it_learns_a_turn_that_no_expert_began_with():
     assert forecast_error(model, 3.0) < min(0.2, before / 4)
 
 
+@pytest.mark.parametrize("obeys", [True, False])
+def test_rule_weight_charges_only_for_breaking_rules_more_than_the_movers_do(obeys):
+    """The mover keeps to a lane along y = 0, which the rules demand or forbid."""
+    rules = Spec("always abs(self.y) < 0.2" if obeys else "always abs(self.y) > 0.2", dt=DT)
+    model = make(rules, config=MoverConfig(hidden=8, burn_in=4, window=4, batch=24, rule_weight=1.0))
+    model.remember(*arcs(200, 1)[1:], {})
+    assert (model.update(1)["rules"] > 0) == obeys
+
+
 def hits(model, static=ROCK):
     """The share of futures in which a mover that heads for the rock ends up in it."""
     paths = futures(model, follow(model, *arcs(8, 1)[1:], static)[-1], static, horizon=16, samples=200)
