@@ -35,13 +35,15 @@ class TrackConfig:
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            value = number(setting.name, getattr(self, setting.name), *setting.metadata["range"], setting.type is int)
+            least, most = setting.metadata["range"]
+            value = number(setting.name, getattr(self, setting.name), least, most, whole=setting.type is int)
             object.__setattr__(self, setting.name, value)
 
 
 def number(name: str, value: Any, least: float, most: float = math.inf, whole: bool = True) -> Any:
     """`value` as a plain int or float, if it lies in the range."""
-    if isinstance(value, bool) or not isinstance(value, Integral if whole else Real) or not least <= value <= most:
+    numeric = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not numeric or not least <= value <= most:
         span = f"from {least:,} to {most:,}" if most < math.inf else f"of {least:,} or more"
         raise InputError(f"{name} must be a {'whole ' * whole}number {span}, not {value!r}")
     return int(value) if whole else float(value)

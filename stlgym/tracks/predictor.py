@@ -76,6 +76,7 @@ class TrackPredictor:
         self._source = rules
         self._experts: Experts | None = None
         self._rules: Rules | None = None
+        self._learned: Rules | None = None  # the rules of the fit, whose strengths outlast any change of rules
 
     def fit(self, tracks: Any, updates: int = 2000) -> Self:
         """Learn anew from one recording or a list of them. Each is a Tracks, or anything that Tracks takes."""
@@ -89,7 +90,7 @@ class TrackPredictor:
         rules = self._new_rules(spec, experts)
         with torch.enable_grad():
             self.losses = train(experts, rules, examples, self.config, updates, rng)
-        self.dt, self._experts, self._rules = dt, experts, rules
+        self.dt, self._experts, self._rules, self._learned = dt, experts, rules, rules
         return self
 
     @property
@@ -102,8 +103,8 @@ class TrackPredictor:
         check_source(rules)
         if self._experts is not None and self.dt is not None:
             new = self._new_rules(as_spec(rules, self.dt), self._experts)
-            if new is not None and self._rules is not None:
-                new.inherit(self._rules)
+            if new is not None and self._learned is not None:
+                new.inherit(self._learned)
             self._rules = new
         self._source = rules
 
@@ -139,7 +140,7 @@ class TrackPredictor:
         experts, dt = self._fitted()
         if Path(path).is_file() and not overwrite:
             raise InputError(f"{os.fspath(path)} exists: choose another name, or pass overwrite=True")
-        spec = None if self._rules is None else self._rules.spec.__reduce__()[1]
+        spec = None if self._rules is None else self._rules.spec.__reduce__()[1]  # Spec's arguments, all plain data
         description = {"agent": KIND, "dt": dt, "seed": self.seed, "settings": asdict(self.config), "rules": spec}
         write_checkpoint(path, self._weights(experts).state_dict(), description)
 
@@ -156,6 +157,7 @@ class TrackPredictor:
             experts.pace.copy_(tensors["experts.pace"])
             predictor.set_rules(spec)
             predictor._weights(experts).load_state_dict(tensors)
+            predictor._learned = predictor._rules
         except (KeyError, TypeError, RuntimeError, InputError) as error:
             raise InputError(f"{os.fspath(path)} is damaged ({error})") from None
         return predictor

@@ -23,11 +23,12 @@ TITLES = {
     "y": ("y", "pos_y", "position_y", "y_m"),
 }
 GAPS = ("", "nan", "na", "n/a", "#n/a", "null", "none")  # what a position that was not seen is written as
+_HEADER = "as in time,id,x,y; or pass numpy.loadtxt(path), if its columns are in that order"
 # The log reader's advice names the options of `stlgym check`.
 _ADVICE = {
     r", or pass --time none with --dt": "",
     r"--decimal( ,)?": "decimal=','",
-    r"as in time,speed": "as in time,id,x,y; or pass numpy.loadtxt(path), with its columns in that order",
+    r"as in time,speed": _HEADER,
     r"speed=\.\.\.": "id=..., x=..., y=...",
     r"the spec's signals": "tracks",
 }
@@ -93,7 +94,12 @@ def _open(data: Any, columns: Mapping[str, str], decimal: str | None) -> Table:
     if not path.is_file():
         raise InputError(f"cannot read the tracks {str(path)!r}: there is no such file")
     expected = {*(title for titles in TITLES.values() for title in titles), *map(str.lower, columns.values())}
-    return Archive(path) if path.suffix.lower() == ".npz" else Delimited(path, expected, decimal)
+    if path.suffix.lower() == ".npz":
+        return Archive(path)
+    table = Delimited(path, expected, decimal)
+    if not any(character.isalpha() for name in table.names for character in name):
+        raise InputError(f"{path} has no header; its first row must name the columns, {_HEADER}")
+    return table
 
 
 def _read(table: Table, columns: Mapping[str, str]) -> Rows:

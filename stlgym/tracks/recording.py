@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -53,7 +54,7 @@ class Tracks:
         span = f"{self._times.min():g} to {self._times.max():g}"
         return f"<Tracks: {len(self.ids):,} ids, {len(self._times):,} rows, times {span}>"
 
-    @property
+    @cached_property
     def dt(self) -> float:
         """The usual time between two rows of a track."""
         return usual_step([self])
@@ -65,7 +66,7 @@ class Tracks:
 
     def positions(self, times: Any, ids: Any) -> np.ndarray:
         """[ids,times,2]: where each track was seen at each time, and NaN where it was not."""
-        grid, times = self.grid(self._grid.dt if self._grid else self.dt), np.asarray(times, np.float64).reshape(-1)
+        grid, times = self.grid(self.dt), np.asarray(times, np.float64).reshape(-1)
         tracks = pd.Index(self.ids).get_indexer(np.reshape(ids, -1))
         if (tracks < 0).any():
             raise InputError(f"there is no track with the id {np.reshape(ids, -1).tolist()[tracks.argmin()]!r}")

@@ -1,15 +1,18 @@
 """What is known of each track at a step. Only `futures`, which fitting alone calls, reads later rows."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.spatial import KDTree
+from torch import Tensor
 
 from stlgym.tracks.config import TrackConfig
 from stlgym.tracks.recording import STRIDE, Grid
 
 SHORTLIST = 3  # neighbours are chosen from this many times as many nearest tracks
 NEARNESS = 0.3  # weight of the present distance in that choice, beside that of the closest approach
+
+Array = TypeVar("Array", np.ndarray, Tensor)
 
 
 class Scenes(NamedTuple):
@@ -47,8 +50,8 @@ def futures(grid: Grid, scenes: Scenes, config: TrackConfig) -> tuple[np.ndarray
     return paths[:, 1:].transpose(0, 2, 1).astype(np.float32), seen[:, 1:]
 
 
-def velocity(past):  # type: ignore[no-untyped-def]
-    """Distance in a step, over the last two if there are two.  [...,2,history] -> [...,2], in NumPy or torch"""
+def velocity(past: Array) -> Array:
+    """Distance in a step, over the last two if there are two.  [...,2,history] -> [...,2]"""
     span = min(2, past.shape[-1] - 1)
     return (past[..., -1] - past[..., -1 - span]) / span
 
@@ -64,7 +67,7 @@ def fill(positions: np.ndarray, seen: np.ndarray) -> np.ndarray:
     return positions[rows, start] + share[..., None] * (positions[rows, end] - positions[rows, start])
 
 
-def step_bounds(steps: np.ndarray) -> list[tuple[int, int]]:
+def _step_bounds(steps: np.ndarray) -> list[tuple[int, int]]:
     """The first row and the end of each run of equal steps."""
     starts = np.flatnonzero(np.diff(steps, prepend=-1)).tolist()
     return list(zip(starts, [*starts[1:], len(steps)], strict=False))
@@ -73,7 +76,7 @@ def step_bounds(steps: np.ndarray) -> list[tuple[int, int]]:
 def _neighbours(steps: np.ndarray, origin: np.ndarray, velocities: np.ndarray, config: TrackConfig) -> np.ndarray:
     """The tracks that are near, or that would come near if everyone kept going straight."""
     found = np.full((len(steps), config.neighbours), -1)
-    for start, end in step_bounds(steps):
+    for start, end in _step_bounds(steps):
         here, moves = origin[start:end], velocities[start:end]
         own, shortlist = np.arange(end - start)[:, None], SHORTLIST * config.neighbours + 1
         near = KDTree(here).query(here, shortlist)[1] if len(here) > shortlist else own.T.repeat(len(own), 0)
