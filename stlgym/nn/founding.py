@@ -54,6 +54,7 @@ class Founder(nn.Module):
         super().__init__()
         for holds, rule, given in [
             (router.top_k == 1, "the router's top_k must be 1", router.top_k),
+            (router.total_steps > 0 or not router.founded.any(), "the router needs start_empty=True", False),
             (window >= 1, "window must be at least 1", window),
             (patience > window, f"patience must be above window ({window})", patience),
             (1 <= confirm <= patience, f"confirm must be from 1 to patience ({patience})", confirm),

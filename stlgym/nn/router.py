@@ -25,7 +25,7 @@ def horizon_gamma(n: Tensor) -> Tensor:
 
     Over N independent points, a prototype that starts on the first has its least attachment loss near this gamma.
     """
-    n = torch.as_tensor(n).clamp(min=1)
+    n = (n if isinstance(n, Tensor) else torch.tensor(n)).clamp(min=1)
     return (1 - n.rsqrt() + 0.5 / n).clamp(0, MAX_GAMMA)
 
 

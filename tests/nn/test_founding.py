@@ -71,6 +71,8 @@ def test_bad_use_is_refused():
     router = PrototypeRouter(6, 2, start_empty=True)
     with pytest.raises(InputError, match=r"patience must be above window \(30\)"):
         Founder(router, window=30, patience=5)
+    with pytest.raises(InputError, match="start_empty=True"):
+        Founder(PrototypeRouter(6, 2))
     founder = Founder(router)
     with pytest.raises(InputError, match="one stream"):
         founder.learn(founder.start(2), CENTRES[:2])
