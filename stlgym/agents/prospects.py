@@ -113,7 +113,7 @@ class Prospects:
     def score(self, live: Tracker, lookout: Tracker, ego: np.ndarray, world: np.ndarray, wary: np.ndarray) -> Scores:
         """ego [B, H, ego signals, K]; world [B, H, signals, S]; `wary` [B] scales the margins."""
         config, (batch, horizon, _, plans) = self.config, ego.shape
-        results = lookout.foresee(live, self.sources.lanes(ego, world))
+        results = self.sources.foresee(live, lookout, ego, world)
         running = np.cumsum(results[:, ENDED], axis=0) <= results[:, ENDED]
         progress = (config.discount ** np.arange(horizon) @ (results[:, PROGRESS] * running)).reshape(batch, plans)
         history, risk = live.predicates(), np.zeros((batch, plans), np.float32)

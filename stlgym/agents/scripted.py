@@ -77,7 +77,5 @@ class StraightAgent(SpecAgent):
         states[:, :, 1] += offset.imag
         states[:, :, 2:4] = states[:, :, 4:6] * speed
         world = self.sources.world(percept, np.repeat(percept.movers[:, None, :, :, None], steps, axis=1))
-        results = self._lookout(batch * PROBES).foresee(
-            state.tracker, self.sources.lanes(self.sources.ego(states), world)
-        )
+        results = self.sources.foresee(state.tracker, self._lookout(batch * PROBES), self.sources.ego(states), world)
         return results.reshape(steps, -1, batch, PROBES)

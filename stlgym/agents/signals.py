@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from stlgym.errors import InputError
+from stlgym.errors import InputError, SpecError
 from stlgym.sim.percept import Percept, ego_signals
 from stlgym.sim.scenario import Scenario
 from stlgym.stl.program import Program
+from stlgym.stl.terms import encode_terms, run_terms
+from stlgym.stl.tracker import Tracker
 
 EGO_SIGNALS = tuple(ego_signals(np.zeros((1, 7))))
 
@@ -15,6 +17,7 @@ class SignalSources:
 
     def __init__(self, program: Program, scenario: Scenario) -> None:
         self.names = program.signals
+        self._code = encode_terms(program.terms, [predicate.term for predicate in program.predicates], len(self.names))
         movers = [f"{name}.{axis}" for name in scenario.mover_names for axis in "xy"]
         shapes = {"arena", *scenario.shapes}
         self.of_ego = np.array([row for row, name in enumerate(self.names) if name in EGO_SIGNALS], np.int64)
@@ -52,10 +55,25 @@ class SignalSources:
         table[:, self.of_ego] = self.ego(percept.ego[:, :, None])[:, :, 0]
         return table.T
 
-    def lanes(self, ego: np.ndarray, world: np.ndarray) -> np.ndarray:
-        """[H, signals, B * K], for a tracker to foresee, from the first of the world's futures."""
+    def foresee(self, live: Tracker, lookout: Tracker, ego: np.ndarray, world: np.ndarray) -> np.ndarray:
+        """The results [H, rows, B * K] of continuing `live` through each plan, in the first of the world's futures."""
         batch, horizon, _, plans = ego.shape
         table = np.empty((horizon, len(self.names), batch, plans))
         table[:] = world[..., :1].transpose(1, 2, 0, 3)
         table[:, self.of_ego] = ego.transpose(1, 2, 0, 3)
-        return table.reshape(horizon, len(self.names), batch * plans)
+        samples = table.reshape(horizon, len(self.names), batch * plans)
+        try:
+            return lookout.foresee(live, samples)
+        except SpecError:  # a predicate is NaN, which is an error only in what really happens
+            self._hold_where_undefined(samples, live.signals[:, :batch].repeat(plans, axis=1))
+            return lookout.foresee(live, samples)
+
+    def _hold_where_undefined(self, samples: np.ndarray, before: np.ndarray) -> None:
+        """Where a predicate is NaN, repeat the sample before. samples [H, signals, lanes], before [signals, lanes]."""
+        code, lanes = self._code, samples.shape[2]
+        rows = np.empty((code.rows, lanes))
+        for sample in samples:
+            rows[: len(sample)] = sample
+            run_terms(code.code.ravel(), code.constants, rows.reshape(-1), lanes, lanes)
+            np.copyto(sample, before, where=np.isnan(rows[code.outputs]).any(0))
+            before = sample
