@@ -8,8 +8,11 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from stlgym.errors import InputError
+
 KNOT_STEPS = 5  # noise is drawn this many steps apart and interpolated, so that plans are smooth
 WIDEST_NOISE, NARROWEST_NOISE = 1.0, 0.04
+MAX_SAMPLES = 2**18  # plans x horizon; a batch of evaluation then takes a few GB
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -28,6 +31,10 @@ class PlannerConfig:
     discount: Annotated[float, Field(gt=0, le=1)]
     risk_discount: Annotated[float, Field(gt=0, le=1)]
     effort: Amount
+
+    def __post_init__(self) -> None:
+        if self.plans * self.horizon > MAX_SAMPLES:
+            raise InputError(f"plans x horizon may be {MAX_SAMPLES:,} at most, not {self.plans} x {self.horizon}")
 
 
 class Scores(NamedTuple):

@@ -15,32 +15,54 @@ Settings = dict[str, dict[str, Any]]  # table -> key -> value
 
 
 def read_preset(path: str | os.PathLike[str]) -> Settings:
+    """A user's file or, if there is none of that name, one of the catalogue's."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"preset must be the path of a TOML file, not {path!r:.80}: tables go in as keywords")
+    own, shipped = Path(os.path.expanduser(path)), _shipped(os.fspath(path).removesuffix(".toml"))
     try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        return tomllib.loads((shipped if shipped.is_file() and not own.exists() else own).read_text("utf-8-sig"))
     except OSError as error:
         raise InputError(f"cannot read the preset {os.fspath(path)!r}: {error.strerror}") from None
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{os.fspath(path)} is not a UTF-8 TOML file: {error}") from None
 
 
+def _shipped(name: str) -> Path:
+    return Path(str(files("stlgym_agents"))) / f"{name}.toml"
+
+
 def configure(
     name: str, tables: dict[str, type], preset: str | os.PathLike[str] | None, overrides: Settings
 ) -> dict[str, Any]:
     """One config for each of `tables`, which maps a table's name to its dataclass."""
-    layers = {name: tomllib.loads(files("stlgym_agents").joinpath(f"{name}.toml").read_text(encoding="utf-8"))}
-    layers |= {} if preset is None else {os.fspath(preset): read_preset(preset)}
+    layers = [(str(path), read_preset(path)) for path in (_shipped(name), preset) if path is not None]
+    types = {table: {field.name: field.type for field in fields(kind)} for table, kind in tables.items()}
     values: Settings = {table: {} for table in tables}
-    for source, layer in (*layers.items(), ("the agent's keywords", overrides)):
+    for source, layer in (*layers, ("the agent's keywords", overrides)):
         for table, given in layer.items():
-            if table not in tables or not isinstance(given, dict):
-                hint = suggest(table, set(tables) - {table}) or f"; they are {', '.join(tables)}"
-                raise InputError(f"{source}: {table!r} is not a table of settings{hint}")
-            known = [field.name for field in fields(tables[table])]
-            for key in given.keys() - known:
-                raise InputError(f"{source}: {table} has no setting {key!r}{suggest(key, known)}")
+            _check_table(source, table, given, types)
             values[table] |= given
             _validated(source, table, tables[table], values[table])
     return {table: _validated(name, table, kind, values[table]) for table, kind in tables.items()}
+
+
+def _check_table(source: str, table: str, given: Any, types: Settings) -> None:
+    if table not in types:
+        raise InputError(f"{source}: {table!r} is not a table of settings{_hint(table, types, types)}")
+    if not isinstance(given, dict):
+        raise InputError(f"{source}: {table} must be a table of settings by name, not {given!r:.80}")
+    for key, value in given.items():
+        if key not in types[table]:
+            raise InputError(f"{source}: {table} has no setting {key!r}{_hint(str(key), types[table], types)}")
+        if isinstance(value, bool) and types[table][key] is not bool:  # pydantic would take it for 0 or 1
+            raise InputError(f"{source}: {table}.{key} cannot be true or false")
+
+
+def _hint(word: str, known: dict[str, Any], types: Settings) -> str:
+    homes = [table for table in types if word in types[table]]
+    if homes:
+        return f": it is a setting of the table {' or '.join(homes)}"
+    return suggest(word.lower(), known) or f"; they are {', '.join(known)}"
 
 
 def _validated(source: str, table: str, kind: type, values: dict[str, Any]) -> Any:
@@ -48,4 +70,6 @@ def _validated(source: str, table: str, kind: type, values: dict[str, Any]) -> A
         return TypeAdapter(kind).validate_python(values)
     except ValidationError as error:
         first = error.errors()[0]
+        if not first["loc"]:  # the dataclass's own check
+            raise InputError(f"{source}: {first['ctx']['error']}") from None
         raise InputError(f"{source}: {table}.{first['loc'][0]}: {first['msg']}, not {first['input']!r}") from None
