@@ -62,6 +62,7 @@ class SpecAgent:
         program = inner.episodes.tracker.program
         self.sources = SignalSources(program, inner.scenario)
         self.env, self.scenario, self.program, self._reach = env, inner.scenario, program, inner.episodes.tracker.reach
+        self._observation_size = inner.episodes.shape[1]
         self._recent: tuple[AgentState | None, ...] = ()
         self._lookouts: dict[int, Tracker] = {}
 
@@ -77,20 +78,41 @@ class SpecAgent:
         If no state is passed, the agent goes on from its last call, provided that this observation follows that one.
         Actions depend on the seed and the observations alone, whatever `deterministic` says.
         """
-        observation = np.asarray(observation)
-        if observation.dtype.kind not in "iuf" or not np.isfinite(observation).all():
-            raise InputError("the observation must be an array of finite numbers")
-        percept = read_observation(self.scenario, np.atleast_2d(observation))
+        percept = self._read(observation)
         if state is None:
             state = next((old for old in self._recent if old and self._follows(old, percept)), None)
+        elif not isinstance(state, AgentState):
+            raise InputError(f"state must be None, or the state that predict gave last; got a {type(state).__name__}")
         elif len(state.percept.step) != len(percept.step) or state.tracker.program is not self.program:
             raise InputError("this state is for another batch size or env: pass state=None to start anew")
         first = np.ones(len(percept.step), bool) if state is None else percept.step != state.percept.step + 1
-        first |= False if episode_start is None else np.asarray(episode_start, bool).reshape(-1)
+        starts = np.asarray(False if episode_start is None else episode_start, bool).reshape(-1)
+        if len(starts) not in (1, len(first)):
+            raise InputError(f"episode_start has {len(starts)} flags for {len(first)} observations: give one for each")
+        first |= starts
         new = self._act(percept, state, first)
         self._recent = (new, state)
         assert new.action is not None
-        return new.action[0].copy() if observation.ndim == 1 else new.action.copy(), new
+        return new.action[0].copy() if np.ndim(observation) == 1 else new.action.copy(), new
+
+    def _read(self, observation: Any) -> Percept:
+        """Another env's observation, or a normalised one, would read as some world, and a wrong one."""
+        try:
+            values = np.asarray(observation)
+        except (TypeError, ValueError, RuntimeError):
+            values = np.asarray(None)
+        if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
+            raise InputError("the observation must be an array of finite numbers, without the info that reset gives")
+        size = self._observation_size
+        if values.ndim not in (1, 2) or values.shape[-1] != size or not len(values):
+            raise InputError(
+                f"the agent's env gives observations of shape [{size}] or [batch, {size}], not {list(values.shape)}: "
+                "call set_env(env) to take up another env or spec"
+            )
+        percept = read_observation(self.scenario, np.atleast_2d(values))
+        if percept.step.min() < 0 or percept.step.max() > self.scenario.steps:
+            raise InputError("the observation's clock is outside the episode: pass observations as the env gives them")
+        return percept
 
     @staticmethod
     def _follows(state: AgentState, percept: Percept) -> bool:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from stlgym.agents.world_model import Lesson, WorldModelAgent
 from stlgym.experiments.demo_plot import plot_demo
-from stlgym.experiments.runs import AGENT, start_run, write_episodes
+from stlgym.experiments.runs import AGENT, check_new, start_run, write_episodes
 from stlgym.render.video import write_video
 
 ENV_ID = "stlgym/Crossing-v0"
@@ -37,6 +37,7 @@ class Demo:
     """`table` gets a row for each episode, and `experts` the router's choice at each step."""
 
     def __init__(self, folder: Path, episodes: int, seed: int, device: str) -> None:
+        check_new(folder)  # before the kernels compile
         self.folder, self.env = folder, gym.make(ENV_ID, render_mode="rgb_array")
         self.inner: Any = self.env.unwrapped
         self.agent = WorldModelAgent(self.env, seed, device)

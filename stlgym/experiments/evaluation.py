@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from stlgym.envs.vector import STLVectorEnv
 from stlgym.errors import InputError
 
 FIRST_SEED = 10**12  # agents train on seeds below 2**32
@@ -47,20 +48,25 @@ def evaluate(agent: Any, env_id: str, episodes: int = 100, seed: int = 0, **opti
             raise InputError(f"{name} must be a whole number from {least} to {MAX_EPISODES:,}, not {value!r}")
     if not isinstance(env_id, str):
         raise InputError(f"evaluate takes an env's id, such as 'stlgym/Crossing-v0', and its keywords; got {env_id!r}")
+    if not hasattr(agent, "predict"):
+        raise InputError(f"evaluate takes an agent, which is any object with SB3's predict; got {agent!r:.80}")
     # SB3's own set_env is for training, and takes only its own kind of vector env.
     reads_env = hasattr(agent, "set_env") and not hasattr(agent, "get_env")
     own_env, seeds, rows = getattr(agent, "env", None), FIRST_SEED + seed * MAX_EPISODES + np.arange(episodes), []
     try:
         for batch in np.array_split(seeds, -(-episodes // BATCH)):
             envs = gym.make_vec(env_id, len(batch), **options)
+            if not isinstance(envs, STLVectorEnv):
+                raise InputError(f"evaluate runs stlgym's envs, such as 'stlgym/Crossing-v0', not {env_id!r}")
             if reads_env:
                 agent.set_env(envs)
             rows.append(_first_episodes(agent, envs, int(batch[0])))
+            names = envs.stl.names
             envs.close()
     finally:
         if reads_env and own_env is not None:
             agent.set_env(own_env)
-    return Evaluation(envs.unwrapped.stl.names, seeds, *map(np.concatenate, zip(*rows, strict=True)))  # type: ignore[attr-defined]
+    return Evaluation(names, seeds, *map(np.concatenate, zip(*rows, strict=True)))
 
 
 def _first_episodes(agent: Any, envs: gym.vector.VectorEnv, seed: int) -> tuple[np.ndarray, ...]:

@@ -75,12 +75,50 @@ def test_predict_is_repeatable_and_needs_no_state_in_a_plain_loop():
         (lambda: stlgym.OracleAgent(gym.make(TASKS[0]), planner={"plans": 100}), "planner.plans.*multiple of 64"),
         (lambda: stlgym.OracleAgent(gym.make(TASKS[0]), planer={}), "did you mean 'planner'"),
         (lambda: stlgym.OracleAgent(gym.make(TASKS[0]), preset="missing.toml"), "missing.toml"),
+        (lambda: stlgym.OracleAgent(gym.make(TASKS[0]), preset={"planner": {}}), "path of a TOML file"),
+        (lambda: stlgym.OracleAgent(gym.make(TASKS[0]), plans=256), "setting of the table planner"),
+        (lambda: stlgym.OracleAgent(gym.make(TASKS[0]), planner=256), "must be a table"),
+        (lambda: stlgym.OracleAgent(gym.make(TASKS[0]), planner={"horizon": True}), "cannot be true or false"),
+        (lambda: stlgym.OracleAgent(gym.make(TASKS[0]), planner={"plans": 8192, "horizon": 99}), "8192 x 99"),
         (lambda: stlgym.evaluate(None, TASKS[0], episodes=0), "episodes must be"),
+        (lambda: stlgym.evaluate("oracle", TASKS[0]), "takes an agent"),
+        (lambda: stlgym.evaluate(make_agent("still", None), "Pendulum-v1", 1), "stlgym's envs"),
     ],
 )
 def test_bad_input_is_named(build, message):
     with pytest.raises(InputError, match=message):
         build()
+
+
+def test_predict_refuses_what_it_would_misread():
+    env = gym.make(TASKS[0])
+    agent, (observation, _) = make_agent("straight", env), env.reset(seed=0)
+    normalised = observation.copy()
+    normalised[env.unwrapped.slices["clock"]] = -1.2
+    for arguments, message in [
+        ((gym.make(TASKS[1]).reset()[0],), "call set_env"),
+        ((gym.make(TASKS[0], stl="always speed < 1").reset()[0],), "call set_env"),
+        ((observation[None][:0],), "shape"),
+        ((normalised,), "clock"),
+        ((env.reset(seed=0),), "without the info"),
+        ((observation, (1, 2)), "state must be"),
+        ((np.stack([observation] * 3), None, [True, False]), "2 flags for 3"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            agent.predict(*arguments)
+
+
+def test_plans_on_which_a_predicate_is_undefined_are_avoided():
+    stl = "always sqrt(1.2 - speed) > 0.1 and eventually ego.x > -2"
+    assert score("oracle", TASKS[0], stl=stl, steps=60).successes.all()
+
+
+def test_a_preset_may_be_named_from_the_catalogue_unless_the_user_has_such_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    env = gym.make(TASKS[0])
+    assert stlgym.OracleAgent(env, preset="oracle.toml").planner == stlgym.OracleAgent(env).planner
+    (tmp_path / "oracle").write_text("[planner]\nhorizon = 7\n")
+    assert stlgym.OracleAgent(env, preset="oracle").planner.horizon == 7
 
 
 def test_a_preset_file_overrides_the_catalogue(tmp_path):
