@@ -30,6 +30,7 @@ TABLES = {"planner": PlannerConfig, "ego": EgoConfig, "movers": MoverConfig}
 EXPLORATION = 0.4  # the size of the random actions that a new expert learns from first
 WARINESS = 2.0  # the factor on safety margins while the agent is unsure of its dynamics
 STEPS_PER_MOVER_UPDATE = 10
+MAX_SIGHTINGS = 500  # the movers' model studies an episode at its end, and a longer one in pieces of this many steps
 SETTLED_UPDATES = 300  # from about here on, more updates of the movers' model gain little
 
 
@@ -128,18 +129,21 @@ class WorldModelAgent(PlanningAgent):
         """Act in the env for this many more steps, and learn from them. It stops early if `callback` returns False."""
         if not is_whole(total_timesteps) or total_timesteps < 0:
             raise InputError(f"the number of steps must be a whole number of 0 or more, not {total_timesteps!r}")
-        if not isinstance(self.env, gym.Env):
-            raise InputError("the agent learns in a single env: call set_env(gym.make(...)) first")
-        if self._stream.env is not self.env:
-            self._stream = _Stream(self.env)
+        if callback is not None and not callable(callback):
+            raise InputError(f"callback must be a function that takes each step's Lesson, not {callback!r:.80}")
         goal = self.steps + total_timesteps
         while self.steps < goal:
+            if not isinstance(self.env, gym.Env):
+                raise InputError("the agent learns in a single env: call set_env(gym.make(...)) first")
+            if self._stream.env is not self.env:  # the callback too may have called set_env
+                self._stream = _Stream(self.env)
             try:
                 lesson = self._step(self._stream)
             except ResetNeeded:  # someone else has played the env's episode to its end
                 self._stream.observation = None
                 continue
-            if callback is not None and callback(lesson) is False:
+            go_on = None if callback is None else callback(lesson)
+            if go_on is False or go_on is np.False_:
                 break
         return self
 
@@ -150,14 +154,14 @@ class WorldModelAgent(PlanningAgent):
             stream.observation, _ = self.env.reset(seed=int(seed))
         percept = read_observation(self.scenario, stream.observation[None])
         first = stream.state is None or percept.step[0] != stream.state.percept.step[0] + 1
-        if first:
+        if first or len(stream.sightings) >= MAX_SIGHTINGS:
             self._study_movers(stream.sightings)
         stream.sightings.append(percept)
         state = self._act(percept, stream.state, np.array([first]), learning=True)
         if not self.ego.ready(state.beliefs.routing)[0]:
             state = replace(state, action=self._rng.uniform(-EXPLORATION, EXPLORATION, (1, 2)).astype(np.float32))
         assert state.action is not None
-        observation, reward, terminated, truncated, info = self.env.step(state.action[0])
+        observation, reward, *_, terminated, truncated, info = self.env.step(state.action[0])  # SixValueStep too
         stream.observation, stream.state = None if terminated or truncated else observation, state
         self.steps += 1
         if stream.observation is None:

@@ -1,3 +1,4 @@
+import copy
 import json
 
 import gymnasium as gym
@@ -77,6 +78,42 @@ def test_learning_goes_on_after_someone_else_used_the_env():
     assert agent.learn(50, lambda lesson: lesson.step < 12).steps == 12
 
 
+def test_a_callback_may_stop_with_a_numpy_bool_or_change_the_env():
+    agent, other = WorldModelAgent(stlgym.SixValueStep(gym.make(REACH)), device="cpu"), gym.make(CROSSING)
+    assert agent.learn(9, lambda lesson: np.int64(lesson.step) < 2).steps == 2
+    agent.learn(4, lambda _: agent.set_env(other))
+    assert len(other.unwrapped.signals()["speed"]) == 1 + 3
+    with pytest.raises(InputError, match="callback must be"):
+        agent.learn(1, [print])
+
+
+def test_neither_an_evaluation_nor_a_copy_disturbs_learning():
+    first = WorldModelAgent(gym.make(CROSSING, **SHORT), device="cpu", planner={"plans": 64}).learn(22)
+    second = copy.deepcopy(first)
+    first.learn(10)
+    second.learn(10, lambda lesson: lesson.step != 25 or stlgym.evaluate(second, REACH, 2, stl="G speed < 1", steps=3))
+    assert second.movers.updates > 0
+    torch.testing.assert_close(weights(second), weights(first), rtol=0, atol=0)
+
+
+def test_the_movers_are_studied_within_a_long_episode(monkeypatch):
+    monkeypatch.setattr("stlgym.agents.world_model.MAX_SIGHTINGS", 10)
+    assert WorldModelAgent(gym.make(CROSSING), device="cpu").learn(11).movers.updates == 1
+
+
+def test_every_tensor_is_made_on_the_agents_device(monkeypatch):
+    """One that is not lands on the default device, here "meta", and fails as it would beside a GPU's."""
+    monkeypatch.setattr("stlgym.stl.tensors.uses_numba", lambda device: False)
+    env = gym.make(CROSSING, steps=50, stl="eventually inside(ego, goal)")
+    agent = WorldModelAgent(env, device="cpu", planner={"plans": 64, "horizon": 8, "futures": 2}).learn(52)
+    with torch.device("meta"):
+        agent.learn(10)
+        env.unwrapped.set_vehicle(rotation=120)
+        agent.learn(40)
+        stlgym.evaluate(agent, CROSSING, 2, steps=3, stl=SHORT["stl"])
+    assert agent.ego.num_experts == 2 and agent.movers.updates == 10
+
+
 def test_a_checkpoint_restores_the_same_actions(tmp_path):
     env = gym.make(CROSSING, **SHORT)
     agent = WorldModelAgent(env, seed=2, device="cpu", planner={"plans": 64}).learn(40)
@@ -109,6 +146,8 @@ def test_a_bad_checkpoint_is_refused(tmp_path, trained):
         ({"device": "cuda:99"}, "no GPU"),
         ({"seed": -1}, "seed must be"),
         ({"ego": {"hiden": 4}}, "did you mean 'hidden'"),
+        ({"ego": {"experts": 0}}, "keywords: the ego model's experts must be"),
+        ({"movers": {"batch": 0}}, "batch must be"),
     ],
 )
 def test_a_bad_option_is_named(options, message):
