@@ -127,6 +127,7 @@ TARGETS = "a := abs(x - 10) < 0.5\nb := abs(x + 10) < 0.5\nc := abs(x - 20) < 0.
         ("F[0,100] (G[0,2] b and F (G[0,1] c and F a))", [-10, -10, -10, 20, 20, 10]),
         ("F[0,90] c and F[0,30] b", [-10, 20]),
         ("F c and (not c U b)", [-10, 20]),
+        ("(not c U a) and (not a U b) and F c", [-10, 20]),
         ("F (b and F c) or F a", [10]),
         ("F (b and (F c or F a))", [-10, 10]),
     ],

@@ -4,8 +4,9 @@ A goal is an eventually, an until, or a choice among them. Its work is
 
     W = stages left - closeness / 2 - share of the dwell done / 2.
 
-One open goal has the focus: one that is due soon, else an until, else the earliest deadline. A step earns W before
-minus W after for the goal that had the focus before it, so a change of focus earns nothing.
+One open goal has the focus: one that is due soon, else an until, else the earliest deadline; but last of all one
+whose target an open until forbids. A step earns W before minus W after for the goal that had the focus before it, so a
+change of focus earns nothing.
 """
 
 from collections.abc import Iterator
@@ -45,6 +46,8 @@ class Goal(NamedTuple):
     rank: Value  # a whole number; the lowest has the focus
     open: Value
     earned: Value  # by this step, if it had the focus
+    close: Value  # to its present target
+    forbidden: Value | None  # for an until, the closeness to what it forbids while it is open
 
 
 class Progress:
@@ -66,11 +69,21 @@ class Progress:
         goals = [self._goal(*pair) for pair in found]
         single = [goal.open for goal, (_, kind) in zip(goals, found, strict=True) if kind == Kind.ONCE]
         self.finished = 1 - reduce(Value.max, single) if single else sheet.constant(0)
-        keys = [(goal.rank + (1 - goal.open) * (4 * NEVER)) * len(goals) + order for order, goal in enumerate(goals)]
+        ranks = [goal.rank + (self._blocked(goal, goals) + (1 - goal.open) * 2) * (4 * NEVER) for goal in goals]
+        keys = [rank * len(goals) + order for order, rank in enumerate(ranks)]
         for number, (goal, key) in enumerate(zip(goals, keys, strict=True), 1):
             focus = (reduce(Value.min, keys) - key + 1).max(0) * goal.open if len(goals) > 1 else goal.open
             self.gain += sheet.previous(focus) * goal.earned
             self.features.setdefault(focus, f"goal {number} has the focus")
+
+    def _blocked(self, goal: Goal, goals: list[Goal]) -> Value:
+        """Flags a target that is exactly as close as what another goal forbids, and so is that very thing."""
+        blocked = self.sheet.constant(0)
+        for other in goals:
+            if other is not goal and other.forbidden is not None:
+                difference = (goal.close - other.forbidden).max(other.forbidden - goal.close)
+                blocked = blocked.max(other.open * (1 - difference * 1e300).max(0))
+        return blocked
 
     def _immediate_margins(self) -> dict[int, Value]:
         """The robustness, now, of each node that is made of predicates alone."""
@@ -134,7 +147,8 @@ class Progress:
         if kind == Kind.RESPONSE:
             deposit = is_open * (1 - sheet.ended) * sheet.time.min(1) * (weight * 0.5)
             self.gain += sheet.previous(deposit) - deposit
-        return Goal(rank, is_open, (before - after) * weight)
+        way = self._margins.get(site.node.left) if site.node.op == Logic.UNTIL else None
+        return Goal(rank, is_open, (before - after) * weight, work.close, way and self._near(0 - way))
 
     def _deadline(self, site: Site) -> int:
         if site.node.op in JUNCTIONS:
@@ -201,9 +215,10 @@ class Progress:
     def _closeness(self, gate: list[Site]) -> Value:
         targets = (part.node.left if part.node.op == Logic.ALWAYS else part.index for part in gate)
         margins = [self._margins[index] for index in targets if index in self._margins]
-        if not margins:
-            return self.sheet.constant(0)
-        margin = reduce(Value.min, margins).min(0)
+        return self._near(reduce(Value.min, margins)) if margins else self.sheet.constant(0)
+
+    def _near(self, margin: Value) -> Value:
+        margin = margin.min(0)
         return self.sheet.constant(1) / (1 - margin) if self.reach is None else (margin / self.reach + 1).max(0)
 
     def _dwelt(self, gate: list[Site]) -> Value:
