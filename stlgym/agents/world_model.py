@@ -20,6 +20,7 @@ from stlgym.agents.planning import PlanningAgent
 from stlgym.agents.presets import configure
 from stlgym.envs.options import ResetNeeded
 from stlgym.errors import InputError
+from stlgym.nn.device import pick_device
 from stlgym.sim.percept import Percept, read_observation
 from stlgym.sim.scenario import Scenario
 from stlgym.sim.simulator import is_whole
@@ -57,20 +58,6 @@ class _Stream:
     observation: np.ndarray | None = None
     state: AgentState | None = None
     sightings: list[Percept] = field(default_factory=list)
-
-
-def pick_device(device: str | torch.device) -> torch.device:
-    if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        chosen = torch.device(device)
-    except (RuntimeError, TypeError):
-        chosen = None
-    if chosen is None or chosen.type not in ("cpu", "cuda"):
-        raise InputError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}")
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"there is no GPU {str(device)!r} that torch can use: choose device 'auto' or 'cpu'")
-    return chosen
 
 
 def _body(scenario: Scenario) -> dict[str, Any]:

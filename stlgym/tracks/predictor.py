@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from stlgym.agents.checkpoint import read_checkpoint, write_checkpoint
-from stlgym.agents.world_model import pick_device
 from stlgym.errors import InputError, suggest
+from stlgym.nn.device import pick_device
 from stlgym.nn.gate import blend
 from stlgym.stl.spec import Spec
 from stlgym.tracks.config import TrackConfig, number
