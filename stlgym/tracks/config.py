@@ -19,7 +19,7 @@ class TrackConfig:
     horizon: int = _between(12, 1, 1000)
     """Steps that it looks ahead."""
     patience: int = _between(3, 0, 1000)
-    """Steps for which a track that has gone missing still counts as present."""
+    """Steps for which a track that has gone missing still counts as present; history - 1 at most."""
     modes: int = _between(20, 2, 256)
     """Experts, each of which proposes one path."""
     neighbours: int = _between(8, 1, 64)

@@ -217,5 +217,7 @@ def _recording(tracks: Any) -> Tracks:
 def _recordings(tracks: Any) -> list[Tracks]:
     """A list of tables is several recordings, and a list of rows is one."""
     first = tracks[0] if isinstance(tracks, list | tuple) and tracks else None
-    several = isinstance(first, Tracks | str | os.PathLike | Mapping) or getattr(first, "ndim", 0) == 2
+    cells = list(first.values()) if isinstance(first, Mapping) else first
+    nested = isinstance(cells, list | tuple) and any(np.ndim(cell) for cell in cells)
+    several = nested or isinstance(first, Tracks | str | os.PathLike) or getattr(first, "ndim", 0) == 2
     return [_recording(one) for one in (tracks if several else [tracks])]

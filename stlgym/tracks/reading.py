@@ -23,6 +23,7 @@ TITLES = {
     "y": ("y", "pos_y", "position_y", "y_m"),
 }
 GAPS = ("", "nan", "na", "n/a", "#n/a", "null", "none")  # what a position that was not seen is written as
+_CLOCK_TIME, _STAMP = re.compile(r"\d+:\d\d"), re.compile(r"\d[-/:]\d")
 _HEADER = "as in time,id,x,y; or pass numpy.loadtxt(path), if its columns are in that order"
 # The log reader's advice names the options of `stlgym check`.
 _ADVICE = {
@@ -44,7 +45,9 @@ class _Arrays:
     """Columns in memory, as a Table."""
 
     def __init__(self, data: Any) -> None:
-        if isinstance(data, pd.DataFrame):
+        if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+            data = pd.DataFrame(data)
+        if isinstance(data, pd.DataFrame) and list(data) != list(range(len(TITLES))):
             data = data.reset_index([name for name in data.index.names if name and name not in data])
         elif isinstance(data, np.ndarray) and data.dtype.names:
             data = {name: data[name] for name in data.dtype.names}
@@ -104,13 +107,15 @@ def _open(data: Any, columns: Mapping[str, str], decimal: str | None) -> Table:
 
 def _read(table: Table, columns: Mapping[str, str]) -> Rows:
     time, track, x, y = titles = [_title(table.names, role, columns.get(role)) for role in TITLES]
+    if len(set(titles)) < len(titles):
+        raise InputError(f"time, id, x and y need a column each, but are {', '.join(titles)}; correct columns=")
     if len({split_unit(title)[1].lower() for title in (x, y)} - {""}) > 1:
         raise InputError(f"the columns {x!r} and {y!r} have different units; convert one of them")
     episodes = [title for title in table.names if title.lower() == "episode"]
     table.load(titles + episodes)
     if episodes and len(pd.unique(table.cells(episodes[0]))) > 1:
         raise InputError(f"the column {episodes[0]!r} holds several recordings; pass a list, with one table for each")
-    times, ids = clock.read_times(table, time).astype(np.float64), _ids(table, track)
+    times, ids = _times(table, time), _ids(table, track)
     positions = np.stack([_numbers(table, title, _blank(table.cells(title), GAPS)) for title in (x, y)], -1)
     positions[np.isnan(positions).any(-1)] = np.nan
     if np.isnan(positions).all():
@@ -143,7 +148,15 @@ def _four_columns(data: Any) -> np.ndarray:
     if array.ndim != 2 or array.shape[1] != 4:
         found = f"an array of shape {list(array.shape)}" if array.ndim else f"a {type(data).__name__}"
         raise InputError(f"tracks are a file, a DataFrame, a dict of columns or rows of (time, id, x, y), not {found}")
-    return array
+    return np.where(data.mask, np.nan, array) if np.ma.isMaskedArray(data) else array
+
+
+def _times(table: Table, title: str) -> np.ndarray:
+    """Dates and clock times count from the earliest, so that the order of the rows does not matter."""
+    times, cells = clock.read_times(table, title).astype(np.float64), table.cells(title)
+    if _CLOCK_TIME.match(str(cells[0])) and np.ptp(times) > clock.DAY / 2 and (np.diff(times) < 0).any():
+        raise InputError(f"the column {title!r} does not tell the days apart; add dates, or sort the rows by time")
+    return times - times.min() if cells.dtype.kind in "mM" or _STAMP.search(str(cells[0])) else times
 
 
 def _blank(cells: np.ndarray, words: Sequence[str]) -> np.ndarray:
@@ -161,12 +174,19 @@ def _ids(table: Table, title: str) -> np.ndarray:
         cells = np.char.strip(cells.astype(str))
         return cells.astype(np.int64) if pd.Series(cells).str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all() else cells
     whole = cells.dtype.kind == "f" and (np.abs(cells) < 2**53).all() and (cells == cells.round()).all()
+    if isinstance(table, Delimited) and cells.dtype.kind == "f" and not whole:
+        raise InputError(
+            f"the ids in {table.path} were read as numbers, which would make 1.1 and 1.10 one track; "
+            f"pass pandas.read_csv(path, dtype={{{title!r}: str}})"
+        )
     return cells.astype(np.int64) if whole else cells
 
 
 def _numbers(table: Table, title: str, gaps: np.ndarray) -> np.ndarray:
     """Finite numbers, but NaN in the gaps."""
     cells = table.cells(title)
+    if cells.dtype.kind in "mMb":
+        raise InputError(f"the column {title!r} holds {cells.dtype.name} values, not numbers; check the columns' order")
     if isinstance(table, Delimited) and cells.dtype.kind == "O":
         values = table.convert(table.column(title))
     else:

@@ -11,10 +11,12 @@ import pandas as pd
 
 from stlgym.errors import InputError
 from stlgym.tracks.config import number
-from stlgym.tracks.reading import read_rows
+from stlgym.tracks.reading import TITLES, read_rows
 
 SLACK = 0.25  # of dt: how far a row may lie from its step
+DRIFT = 0.02  # of dt: how far the mean step of a long recording may lie from it
 TELLING = 20  # this many gaps and not one single step mean another rate, and not bad luck
+MAX_RESAMPLED = 20_000_000  # rows
 STRIDE = 2**36  # a row's key is track * STRIDE + step; steps stay below half of it, so that tracks never touch
 
 
@@ -66,13 +68,42 @@ class Tracks:
 
     def positions(self, times: Any, ids: Any) -> np.ndarray:
         """[ids,times,2]: where each track was seen at each time, and NaN where it was not."""
-        grid, times = self.grid(self.dt), np.asarray(times, np.float64).reshape(-1)
+        grid, times = self.grid(self.dt), np.reshape(times, -1)
+        if times.dtype.kind not in "fiu":
+            raise InputError("times must be numbers, as a forecast's are; dates count as seconds from the earliest")
         tracks = pd.Index(self.ids).get_indexer(np.reshape(ids, -1))
         if (tracks < 0).any():
             raise InputError(f"there is no track with the id {np.reshape(ids, -1).tolist()[tracks.argmin()]!r}")
-        steps, on_beat = grid.steps_of(times)
+        steps, on_beat = grid.steps_of(times.astype(np.float64))
         found, seen = grid.look_up(tracks[:, None] * STRIDE + steps)
         return np.where((seen & on_beat)[..., None], found, np.nan)
+
+    def resample(self, dt: float, longest: float | None = None) -> "Tracks":
+        """These tracks at the multiples of `dt`, on straight lines between rows that are at most `longest` apart.
+
+        `longest` is by default three steps, or three of the tracks' own if those are longer. A position draws on
+        the row after it, so cut a recording before resampling it to forecast from its middle.
+        """
+        dt = checked_dt(dt)
+        longest = 3 * max(dt, self.dt) if longest is None else number("longest", longest, 0, whole=False)
+        rows = pd.DataFrame(self._positions).dropna().groupby(self._tracks[~np.isnan(self._positions[:, 0])])
+        parts, size = [], 0.0
+        for track, own in rows:
+            own = own.groupby(self._times[own.index]).mean()  # rows at one time become one
+            times = own.index.to_numpy()
+            slack = 1e-6 * dt + 2 * np.spacing(np.abs(times).max())
+            if (size := size + np.ptp(times) / dt) > MAX_RESAMPLED:
+                raise InputError(f"a step of {dt:g} gives more than {MAX_RESAMPLED:,} rows; check the unit of dt")
+            even = dt * np.arange(np.ceil((times[0] - slack) / dt), np.floor((times[-1] + slack) / dt) + 1)
+            before = (np.searchsorted(times, even + slack, "right") - 1).clip(0)
+            after = np.searchsorted(times, even - slack).clip(max=len(times) - 1)
+            even = even[times[after] - times[before] <= longest + slack]
+            x, y = (np.interp(even, times, own[axis]) for axis in own)
+            parts.append((even, self.ids[[track]].repeat(len(even)), x, y))
+        columns = dict(zip(TITLES, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+        if not len(columns["time"]):
+            raise InputError(f"no multiple of {dt:g} lies between two rows of a track; check dt and longest")
+        return Tracks(columns, self.shapes)
 
     def windows(self, history: int, horizon: int, dt: float | None = None) -> Windows:
         """Every stretch of `history` + `horizon` steps in which a track is seen throughout, to score forecasts on."""
@@ -100,13 +131,19 @@ class Grid:
             before, time = self.times[uneven.argmax() :][:2]
             raise InputError(
                 f"the time {time:.15g} comes {time - before:.6g} after the one before, which is no whole number of "
-                f"steps of {dt:g}; resample the tracks to that step"
+                f"steps of {dt:g}; {_resample(dt)}"
             )
         self.steps = np.concatenate([[0], gaps.round().cumsum()]).astype(np.int64)  # of each of `times`
         seen = np.flatnonzero(~np.isnan(tracks._positions[:, 0]))
         self.keys = (tracks._tracks * STRIDE + self.steps[instants])[seen]  # sorted
         self.positions = tracks._positions[seen]
-        apart = np.diff(self.keys)
+        self._check_steps(tracks, seen)
+
+    def _check_steps(self, tracks: Tracks, seen: np.ndarray) -> None:
+        """Rounding each gap between times must not have changed any track's own pace."""
+        dt, apart, elapsed = self.dt, np.diff(self.keys), np.diff(tracks._times[seen]) / self.dt
+        if ((apart < STRIDE // 2) & (np.abs(elapsed - apart) > 2 * SLACK + 0.3 * apart)).any():
+            raise InputError(f"the tracks do not share one clock with steps of {dt:g}; {_resample(dt)}")
         if (twice := apart == 0).any():
             row = seen[twice.argmax() + 1]
             raise InputError(
@@ -118,6 +155,10 @@ class Grid:
                 f"the rows of a track come {apart.min() * dt:g} or more apart, but a step is {dt:g}; check the unit "
                 "of the times, or fit a predictor at these tracks' own step"
             )
+        if (single := apart == 1).any():
+            pace, count = elapsed[single].mean(), len(np.unique(self.keys[1:][single] % STRIDE))
+            if abs(pace - 1) > DRIFT + SLACK / math.sqrt(count):  # a shaky clock's errors cancel over many steps
+                raise InputError(f"the rows of a track come {pace * dt:.4g} apart, not {dt:g}; {_resample(dt)}")
 
     def step_at(self, time: Any, patience: int) -> int:
         first, last = self.times[0], self.times[-1] + patience * self.dt
@@ -149,12 +190,18 @@ def usual_step(recordings: Sequence[Tracks]) -> float:
         raise InputError("no id has rows at two different times, so there are no tracks; check the id and time columns")
     short = np.quantile(gaps, 0.2, method="lower")
     dt = float(gaps[np.abs(gaps / short - 1) < 0.5].mean())
+    if math.isclose(plain := float(f"{dt:.2g}"), dt, rel_tol=1e-6):  # 0.003 is not 333 Hz
+        return plain
     rate = round(1 / dt)  # 30 Hz is written as 0.033 and 0.067
     return 1 / rate if abs(rate * dt - 1) < 0.005 else float(f"{dt:.4g}")
 
 
 def checked_dt(dt: Any) -> float:
     return number("dt", dt, 1e-15, 1e15, whole=False)
+
+
+def _resample(dt: float) -> str:
+    return f"put them on an even clock with Tracks(...).resample({dt:.15g})"
 
 
 def _on_beat(gaps: np.ndarray) -> np.ndarray:

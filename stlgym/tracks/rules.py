@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from stlgym.errors import InputError, SpecError
 from stlgym.nn.gate import STLGate
+from stlgym.stl.meaning import UNNAMED
 from stlgym.stl.spec import Spec
 
 RuleSource = str | os.PathLike[str] | Spec | None
@@ -46,9 +47,9 @@ class Rules(nn.Module):
 
     @torch.no_grad()
     def inherit(self, older: "Rules") -> None:
-        """A requirement keeps what was learned under its name."""
+        """A requirement keeps what was learned under its name, and one with no name only if it is unchanged."""
         for index, name in enumerate(self.spec.names):
-            if name in older.spec.names:
+            if name in older.spec.names and (name != UNNAMED or self.spec.formulas[name] == older.spec.formulas[name]):
                 for mine, theirs in zip(self.gate.parameters(), older.gate.parameters(), strict=True):
                     mine[index] = theirs[older.spec.names.index(name)]
 

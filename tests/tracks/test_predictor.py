@@ -59,6 +59,23 @@ def test_a_rule_that_the_tracks_ignore_loses_its_strength(fit, walk):
     assert predictor.strengths == strengths
 
 
+def test_another_rule_with_no_name_starts_strong(fit):
+    predictor = fit("always self.y > 0", 30)
+    learned = predictor.strengths["spec"]
+    predictor.set_rules("always not inside(self, rock)")
+    assert predictor.strengths["spec"] > 1.2 * learned
+    predictor.set_rules("always self.y > 0")
+    assert predictor.strengths["spec"] == learned
+
+
+def test_lists_of_rows_and_lists_of_recordings(fit, walk):
+    rows = walk(0)[0]
+    records = [dict(zip(("time", "id", "x", "y"), row, strict=True)) for row in rows]
+    columns = dict(zip(records[0], rows.T, strict=True))
+    first, *others = (fit(None, 2, form).losses["path"] for form in ([rows], records, [rows.tolist()], [columns]))
+    np.testing.assert_array_equal(others, [first] * 3)
+
+
 def test_a_forecast_is_consistent(gated, walk):
     forecast = gated.predict(Tracks(*walk(5)), at=10, samples=7)
     count = len(forecast.ids)
@@ -182,6 +199,8 @@ def test_other_and_damaged_checkpoints_are_refused(gated, tmp_path):
         (lambda p: TrackPredictor().predict(straight((0, 0, 1))), "call fit"),
         (lambda p: TrackPredictor().fit(straight((0, 0, 1))), "no track lasts for the horizon of 12"),
         (lambda p: TrackPredictor(horizon=2).fit(straight((0, 0, 0))), "move by 0"),
+        (lambda p: straight((0, 0, 1)).positions([np.datetime64("2025-01-31")], [0]), "times must be numbers"),
+        (lambda p: Tracks(dict.fromkeys(["t", "id", "x", "y"], (0, 1)), columns={"x": "y"}), "a column each"),
         (lambda p: p.predict(straight((0, 0, 1)), at=99), "from 0 to 4"),
         (lambda p: p.predict(straight((0, 0, 1)), at=1.25), "between two steps"),
         (lambda p: p.predict(straight((0, 0, 1)), samples=0), "samples must be"),

@@ -28,6 +28,11 @@ def check(tracks):
         FRAME.set_index(["time", "id"]),
         FRAME.to_records(index=False),
         FRAME.to_dict("list"),
+        FRAME.to_dict("records"),
+        pd.DataFrame(ROWS),
+        np.ma.masked_equal(np.concatenate([ROWS, [[1, 1, -999, -999]]]), -999),
+        FRAME.assign(time=pd.Timestamp("2025-01-31") + pd.to_timedelta(FRAME.time, "s"))[::-1],
+        FRAME.assign(time=[f"12:00:{time:04.1f}" for time in FRAME.time])[::-1],
         FRAME.assign(id=list("aaabb"), note="text"),
         FRAME.assign(time=pd.Timestamp("2025-01-31") + pd.to_timedelta(FRAME.time, "s")),
         pd.concat([FRAME, pd.DataFrame({"time": [1], "id": [1]})]).convert_dtypes(),
@@ -71,6 +76,8 @@ def test_an_archive_with_other_titles(tmp_path):
         (CLEAN + "1.75,3,0,0\n", "the time 1.75 comes 0.25 after"),
         (CLEAN + "1e15,3,0,0\n", "mistyped time"),
         ("episode,time,id,x,y\n1,0,1,0,0\n2,0,2,0,0\n", "several recordings"),
+        ("time,id,x,y\n0,1.1,0,0\n1,1.10,5,5\n", "1.1 and 1.10 one track"),
+        ("time,id,x,y\n23:59:59,1,0,0\n00:00:00,1,1,0\n23:59:59,2,0,1\n23:59:58,3,0,1\n", "tell the days apart"),
         ("time,id,x,y\n0,1,,\n", "no row has a position"),
         ("time,id,x,y\n0,1,0,0\n1,2,0,0\n", "no id has rows at two different times"),
     ],
@@ -90,6 +97,7 @@ def test_bad_files(tmp_path, text, message):
         ([FRAME[:0]], "no rows"),
         ([FRAME.to_dict("list") | {"x": [1]}], "of one length"),
         ([FRAME.assign(time=np.nan)], "row 0: the column 'time'"),
+        ([FRAME.assign(x=pd.Timestamp("2025-01-31"))], "'x' holds datetime"),
         ([ROWS, {"rock.x": np.nan}], "finite numbers"),
         ([ROWS, {"others.0.x": 1}], "another name"),
     ],
@@ -129,3 +137,39 @@ def test_a_future_ends_with_its_track():
 def test_an_oncoming_track_is_a_neighbour_before_a_nearer_bystander():
     rows = [row for t in range(2) for row in [(t, 0, t, 0), (t, 1, 1, 3), (t, 2, 7 - t, 0)]]
     assert scenes_at(Tracks(rows).grid(1.0), np.array([1]), TrackConfig(neighbours=1)).neighbours[0].tolist() == [2]
+
+
+def lines(*clocks):
+    """A track for each list of times, with x equal to the time."""
+    return Tracks([(time, f"p{i}", time, i) for i, times in enumerate(clocks) for time in times], {"rock.x": 1})
+
+
+@pytest.mark.parametrize(
+    ("tracks", "message"),
+    [
+        (lines(np.arange(40) * 1.2), "come 1.2 apart, not 1"),
+        (lines(np.arange(40) * 25 / 30), "come 0.8333 apart, not 1"),
+        (lines(*(np.arange(40) + i / 10 for i in range(10))), "do not share one clock"),
+        (lines(np.random.default_rng(0).uniform(0.4, 1.6, 40).cumsum()), "no whole number of steps"),
+    ],
+)
+def test_other_clocks_are_refused_until_they_are_resampled(tracks, message):
+    with pytest.raises(InputError, match=rf"{message}.*resample\(1\)"):
+        tracks.windows(2, 2, dt=1)
+    even = tracks.resample(1)
+    windows = even.windows(2, 2, dt=1)
+    assert len(windows.times) > 25 and even.shapes == tracks.shapes and even.ids.tolist() == tracks.ids.tolist()
+    np.testing.assert_allclose(windows.future[..., 0], windows.times[:, None] + [1, 2])
+
+
+def test_resampling_keeps_the_rows_on_the_clock_and_the_long_gaps():
+    rows = [(0.1, 1, 0, 0), (0.1, 1, 2, 0), (0.2, 1, np.nan, 0), (0.3, 1, 3, 0), (0.4, 1, 4, 0), (0.9, 1, 9, 0)]
+    found = Tracks(rows).resample(0.1, longest=0.3).positions(np.arange(1, 10) / 10, [1])[0, :, 0]
+    np.testing.assert_allclose(found, [1, 2, 3, 4, *[np.nan] * 4, 9])
+    for dt, message in ((1e-12, "unit of dt"), (50, "no multiple of 50")):
+        with pytest.raises(InputError, match=message):
+            Tracks(rows).resample(dt)
+
+
+def test_a_round_step_is_not_taken_for_a_rate():
+    assert lines(np.arange(40) * 0.003).dt == 0.003
