@@ -65,6 +65,7 @@ class LookAhead:
     def scene(self, names: Iterable[str], values: Tensor, experts: int, movers: int) -> Scene:
         """`values` [names,G] holds the static signals of layouts with `movers` in each."""
         shape = (experts, values.shape[1], movers, self.points)
-        static = dict(zip(names, values[:, None, :, None, None].expand(-1, *shape), strict=True))
+        spread = values[:, None, :, None, None].expand(-1, *shape).contiguous()  # once, and not in every look-ahead
+        static = dict(zip(names, spread, strict=True))
         middles = torch.arange(self.points, device=values.device) * self.stride + (self.stride + 1) / 2
         return Scene(static, shape, (middles * self.dt).view(-1, 1, 1), self.stride * self.dt)
