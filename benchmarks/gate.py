@@ -20,6 +20,7 @@ from gate_report import report
 from gate_tracks import measure, record
 
 from stlgym.files import replacing
+from stlgym.nn.gate import inverse_softplus
 
 BETAS, DROPOUTS = (0, 1, 3, 10, 30, 100), (0.0, 0.4, 0.6)
 LAMBDAS = {CAPPED: (0.0, 3.0, 10.0), RECURRENT: (0.0, 1.0)}  # besides each model's own
@@ -58,10 +59,14 @@ class Experiment:
     """What this folder already holds is not run again. Name an empty one for a fresh run."""
     page: Path | None = None
     """A Markdown page whose tables are rewritten, with the plots in images/ beside it. Without one they are printed."""
+    validation: bool = False
+    """Score on validation layouts, to try out settings. Give it a folder of its own."""
     device: str = "cpu"
 
     def run(self) -> None:
         torch.set_num_threads(1)
+        if self.validation and self.results == Experiment.results:
+            raise SystemExit("validation scores must not mix with the test's: give --results another folder")
         self.results.mkdir(parents=True, exist_ok=True)
         for seed, job in self.jobs():
             path = self.results / f"seed{seed}.csv"
@@ -108,9 +113,14 @@ class Experiment:
         gate = None if model.network is None else model.network.to(self.device).gate
         model.fit(record(job.trained_on, "train", seed), seed, self.updates)
         for trial in self.trials(seed, job):
-            data = record(trial.case, "test", seed, *([trial.value] if trial.sweep == "dropout" else []))
+            data = record(
+                trial.case,
+                "validation" if self.validation else "test",
+                seed,
+                *([trial.value] if trial.sweep == "dropout" else []),
+            )
             if trial.sweep == "beta":
-                gate.raw_beta.data.fill_(trial.value + math.log(-math.expm1(-trial.value)) if trial.value else -1e9)
+                gate.raw_beta.data.fill_(inverse_softplus(trial.value))
             forecast = model.forecast(data.rewired() if trial.sweep == "rewired" else data)
             row = {"format": FORMAT, "updates": self.updates, "job": job.name, "model": job.model}
             row |= {"trained_on": job.trained_on, **trial._asdict(), **measure(forecast, data)}

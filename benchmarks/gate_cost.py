@@ -34,7 +34,7 @@ class PeerRules:
 
         inside, clear = (library.Predicate(str(k), lambda state, k=k: state[:, k]) > 0.0 for k in (0, 1))
         self.formula = (library.AlwaysRecurrent if recurrent else library.Always)(library.And(inside, clear))
-        self.recurrent = recurrent
+        self.recurrent, self.dt = recurrent, DT
 
     def robustness(self, signals: Mapping[str, Tensor], tau: float) -> Tensor:
         x, y = signals["self.x"], signals["self.y"]

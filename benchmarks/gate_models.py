@@ -25,7 +25,7 @@ RAYS = torch.linspace(-math.pi / 3, math.pi / 3, 7)  # the range sensors' angles
 
 
 class Learned:
-    """Every learned model gets the same windows in the same order, the same two losses and the same schedule."""
+    """Every learned model gets the same windows in the same order, the same two task losses and the same schedule."""
 
     network: nn.Module
     config: MoverConfig

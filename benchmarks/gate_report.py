@@ -26,7 +26,8 @@ METRICS = {  # heading, factor, decimals
     "beta": ("Learned beta", 1, 1),
     "cap": ("Learned cap (m)", 1, 2),
 }
-MAIN = list(METRICS)[:6]
+MAIN = list(METRICS)[:7]
+REWIRED = ", rewired by hand"
 COLOURS = {"IMM": "#999999", SOFTMAX: "#E69F00", RANGE: "#009E73", UNCAPPED: "#56B4E9", CAPPED: "#0072B2"}
 COLOURS |= {RECURRENT: "#CC79A7", BIAS_ONLY: "#56B4E9", ORACLE: "#000000"}
 
@@ -64,17 +65,15 @@ def tables(rows: pd.DataFrame) -> dict[str, str]:
     found = {
         "follow": scores(follow, MAIN),
         "follow-tests": ratios(follow, MAIN),
-        "learned": scores(
-            {name: own for name, own in follow.items() if name.startswith("STL")}, ["beta", "cap", "too_early"]
-        ),
+        "learned": scores({name: own for name, own in follow.items() if name.startswith("STL")}, ["beta", "cap"]),
     }
     for case in ("zone", "berth"):
-        models = by_model(pick(rows, case)) | by_model(pick(rows, case, sweep="rewired"), ", rewired by hand")
+        models = by_model(pick(rows, case)) | by_model(pick(rows, case, sweep="rewired"), REWIRED)
         found[case] = scores(models, ["mse_50", "breaking"], against=CAPPED)
     found["reckless"] = scores(reckless, [*MAIN[:4], "beta", "cap"])
     found["reckless-tests"] = ratios(reckless, MAIN[:4])
     fifth = by_model(pick(rows, "fifth")) | by_model(pick(rows, "fifth", "fifth"), ", trained with them")
-    found["fifth"] = scores(fifth, [*MAIN[:4], "catch_up"])
+    found["fifth"] = scores(fifth, [*MAIN[:4], "too_early", "catch_up"])
     return found
 
 
@@ -133,8 +132,9 @@ def plot_models(rows: pd.DataFrame) -> Figure:
     for column, (case, title) in zip(figure.subplots(2, 3, sharey=True, sharex="row").T, cases.items(), strict=True):
         column[0].set_title(title)
         for axes, metric in zip(column, ("mse_50", "breaking"), strict=True):
-            for name, own in reversed(by_model(pick(rows, case)).items()):
-                axes.barh(name, own[metric].mean(), color=COLOURS.get(name, "#999999"), alpha=0.6)
+            rewired = by_model(pick(rows, case, sweep="rewired"), REWIRED)
+            for name, own in reversed((by_model(pick(rows, case)) | rewired).items()):
+                axes.barh(name, own[metric].mean(), color=COLOURS.get(name.removesuffix(REWIRED), "#999999"), alpha=0.6)
                 axes.plot(own[metric], [name] * len(own), "k.", markersize=3)
             tidy(axes, METRICS[metric][0], "")
     return figure

@@ -45,8 +45,8 @@ def blend(belief: Tensor, states: Tensor) -> Tensor:
 
 
 def rule_loss(robustness: Tensor) -> Tensor:
-    """The mean of softplus(-rho), to be weighted by lambda and added to the task loss."""
-    return softplus(-_finite(robustness)).mean()
+    """The mean of softplus(-rho), to be weighted by lambda and added to the task loss. With no spec it is 0."""
+    return softplus(-_finite(robustness)).sum() / max(1, robustness.numel())
 
 
 def gate_update(
@@ -58,8 +58,8 @@ def gate_update(
     or a tensor that broadcasts against `robustness`. With beta = 0 this is the mode update of an IMM filter.
     """
     _check_experts(belief, logits, robustness=robustness, log_likelihood=log_likelihood)
-    if not isinstance(beta, Tensor) and not beta >= 0:
-        raise InputError(f"beta must be 0 or more, not {beta}")
+    if not isinstance(beta, Tensor) and not 0 <= beta < math.inf:
+        raise InputError(f"beta must be 0 or more, and finite, not {beta}")
     return log_posterior(_log(belief), log_transition(logits, robustness, beta), log_likelihood).exp()
 
 
@@ -99,8 +99,7 @@ class STLGate(nn.Module):
         self.specs = _as_specs(specs)
         self.softness, self.tau = softness, tau
         count = max(1, len(self.specs))
-        raw_beta = beta + math.log(-math.expm1(-beta)) if beta else -HUGE  # the inverse of softplus
-        self.raw_beta = nn.Parameter(torch.full((count,), float(raw_beta)), learn_beta)
+        self.raw_beta = nn.Parameter(torch.full((count,), inverse_softplus(beta)), learn_beta)
         self.cap = None if cap is None else nn.Parameter(torch.full((count,), float(cap)), learn_cap)
 
     @property
@@ -119,7 +118,10 @@ class STLGate(nn.Module):
         """rho.  signal name -> [B,M,H], or a shape that broadcasts to it -> [B,M,specs]"""
         if not self.specs:
             raise InputError("this gate has no spec to score rollouts against; give it one with set_specs")
-        return torch.stack([spec.robustness(rollouts, tau=self.tau) for spec in self.specs], -1)
+        scores = [spec.robustness(rollouts, tau=self.tau) for spec in self.specs]
+        if not all(isinstance(score, Tensor) for score in scores):
+            raise InputError("rollouts must hold torch tensors; convert them with torch.as_tensor")
+        return torch.stack(scores, -1)
 
     def capped(self, robustness: Tensor) -> Tensor:
         """softmin(rho, cap), and finite even where rho is not.  [B,M,specs] -> [B,M,specs]"""
@@ -147,9 +149,18 @@ class STLGate(nn.Module):
             )
         _check_experts(belief, logits, log_likelihood=log_likelihood)
         if log_likelihood is not None and seen is not None:
+            if seen.dtype != torch.bool or seen.shape != log_likelihood.shape[:-1]:
+                raise InputError(
+                    f"seen must be a bool {list(log_likelihood.shape[:-1])}, not {seen.dtype} {list(seen.shape)}"
+                )
             log_likelihood = torch.where(seen.unsqueeze(-1), log_likelihood, 0.0)
         transitions = self.log_transition(logits, robustness if self.specs else None)
         return GateStep(log_posterior(_log(belief), transitions, log_likelihood).exp(), transitions, robustness)
+
+
+def inverse_softplus(beta: float) -> float:
+    """The `raw_beta` that gives this beta."""
+    return beta + math.log(-math.expm1(-beta)) if beta else -HUGE
 
 
 def _finite(values: Tensor) -> Tensor:

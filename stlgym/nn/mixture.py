@@ -89,6 +89,8 @@ class GRUMixture(nn.Module):
         """Points seen once, at `position` [B,2]."""
         if position.ndim != 2 or position.shape[1] != 2:
             raise InputError(f"position must be [tracks, 2], not {list(position.shape)}")
+        if position.dtype != self.log_drift.dtype:
+            raise InputError(f"position is {position.dtype}: convert it to the model's {self.log_drift.dtype}")
         ones = position.new_ones(len(position))
         hidden, cues = position.new_zeros(len(position), self.hidden), position.new_zeros(len(position), CUES)
         belief = position.new_full((len(position), self.experts), 1 / self.experts)
@@ -135,6 +137,9 @@ class GRUMixture(nn.Module):
         """
         if steps < 1 or look_every < 1:
             raise InputError(f"steps and look_every must be 1 or more, not {steps} and {look_every}")
+        shape = (steps, len(state.belief))
+        if draws is not None and (draws[0].shape != shape or draws[1].shape != (*shape, 2)):
+            raise InputError(f"draws must be torch.rand{shape} and torch.randn{(*shape, 2)}")
         state = state._replace(cues=_imagined(state.cues))
         positions, chances, robustness = [], [], None
         for t in range(steps):
@@ -157,7 +162,7 @@ class GRUMixture(nn.Module):
         """-log p(y) + lambda * softplus(-rho), as a mean over tracks and steps. `rule_weight` is lambda."""
         task = -torch.stack([step.log_evidence for step in steps]).mean()
         robustness = torch.stack([step.robustness for step in steps])
-        return task + rule_weight * rule_loss(robustness) if robustness.numel() else task
+        return task + rule_weight * rule_loss(robustness)
 
     def _fan_out(self, state: MixtureState) -> tuple[Tensor, Tensor]:
         return state.hidden.expand(self.experts, -1, -1), state.motion.expand(self.experts, -1, -1)
@@ -182,6 +187,14 @@ class GRUMixture(nn.Module):
         """rho [B,M,specs] of each expert's own rollout, given its first step, or None without rules."""
         if not self.gate.specs:
             return None
+        for spec in self.gate.specs:
+            if spec.dt != self.dt:
+                raise InputError(
+                    f"the gate's spec has dt={spec.dt}, and the model {self.dt}: write Spec(..., dt={self.dt})"
+                )
+        for name, value in static.items():
+            if not isinstance(value, Tensor) or value.shape not in ((1,), motion.shape[1:2]):
+                raise InputError(f"the static signal {name!r} must be a tensor of shape [{motion.shape[1]}]")
         with torch.set_grad_enabled(self.through_robustness and torch.is_grad_enabled()):
             path, cues = [motion], _imagined(motion.new_zeros(motion.shape[1], CUES))
             for _ in range(self.look_ahead - 1):

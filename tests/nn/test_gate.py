@@ -200,3 +200,17 @@ def test_cuda_matches_cpu():
     expected = gate(belief, logits, {"x": x}, log_likelihood).belief
     result = gate.cuda()(belief.cuda(), logits.cuda(), {"x": x.cuda()}, log_likelihood.cuda()).belief
     torch.testing.assert_close(result.cpu(), expected)
+
+
+def test_inputs_that_would_give_a_wrong_result_are_refused():
+    belief, logits, scores = torch.full((3, 2), 0.5), torch.zeros(3, 2, 2), torch.zeros(3, 2)
+    with pytest.raises(InputError, match=r"seen must be a bool \[3\]"):
+        STLGate(None)(belief, logits, {}, scores, torch.ones(3, 1, dtype=torch.bool))
+    with pytest.raises(InputError, match="finite"):
+        gate_update(belief, logits, scores, None, math.inf)
+    with pytest.raises(InputError, match="torch tensors"):
+        STLGate(Spec("always x > 0"))(belief, logits, {"x": torch.ones(3, 2, 4).numpy()})
+
+
+def test_rule_loss_of_a_gate_with_no_spec_is_zero():
+    assert rule_loss(STLGate(None)(torch.full((3, 2), 0.5), torch.zeros(3, 2, 2), {}).robustness) == 0

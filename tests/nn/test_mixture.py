@@ -136,6 +136,10 @@ def test_it_learns_a_turn(experts):
     [
         (lambda: GRUMixture(RULES, DT), r"write STLGate\(spec\)"),
         (lambda: GRUMixture(STLGate(None), 0.0), "dt"),
+        (lambda: follow(make(RULES.replace(dt=1.0)), *arcs()), r"write Spec\(..., dt=0.1\)"),
+        (lambda: make().begin(torch.zeros(3, 2).double()), "convert it"),
+        (lambda: make().imagine(make().begin(torch.zeros(1, 2)), ROCK, 1), "'rock.x' must be a tensor"),
+        (lambda: make().imagine(make().begin(torch.zeros(1, 2)), rock(1), 2, (torch.rand(1, 1),) * 2), "draws"),
         (lambda: make(experts=0), "experts must be a whole number"),
         (lambda: make().begin(torch.zeros(3)), r"\[tracks, 2\]"),
         (lambda: follow(make(), arcs()[0], arcs()[1].float()), "seen a bool"),
