@@ -147,8 +147,10 @@ def online_rows() -> Rows:
         monitor, delay = sentil.OnlineMonitor(text), HORIZONS[name]
         values = [monitor.update(*sample).value for sample in samples]
         check(f"sentil's monitor of {text}", Spec(text).trace({"x": x, "y": y})[:-delay], values[delay:], 1e-12)
-        theirs = stream_time(lambda text=text: sentil.OnlineMonitor(text).update, samples)
-        one, many = monitor_time(text, None), monitor_time(text, STREAMS)
+        start = partial(lambda text: sentil.OnlineMonitor(text).update, text)
+        # A stream takes milliseconds, so the engines take turns, and a busy moment cannot hit just one of them.
+        turns = [(stream_time(start, samples), monitor_time(text, None), monitor_time(text, STREAMS)) for _ in range(5)]
+        theirs, one, many = np.min(turns, axis=0)
         yield [name, figure(theirs), figure(one), against(theirs / one, 0.5), figure(many), against(theirs / many, 10)]
 
 
