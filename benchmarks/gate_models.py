@@ -86,7 +86,7 @@ class FixedNetwork(MoverNetwork):
 
 
 class RangeNetwork(MoverNetwork):
-    """Its GRU reads seven hand-made range sensors, which see the arena's edge and the hazards."""
+    """Its GRU reads seven range sensors, which see the arena's edge and the hazards."""
 
     def __init__(self, dt: float, config: MoverConfig) -> None:
         super().__init__(dt, config)

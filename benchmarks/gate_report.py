@@ -27,7 +27,7 @@ METRICS = {  # heading, factor, decimals
     "cap": ("Learned cap (m)", 1, 2),
 }
 MAIN = list(METRICS)[:7]
-REWIRED = ", rewired by hand"
+REWIRED = ", rewired"
 COLOURS = {"IMM": "#999999", SOFTMAX: "#E69F00", RANGE: "#009E73", UNCAPPED: "#56B4E9", CAPPED: "#0072B2"}
 COLOURS |= {RECURRENT: "#CC79A7", BIAS_ONLY: "#56B4E9", ORACLE: "#000000"}
 

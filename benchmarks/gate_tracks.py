@@ -50,7 +50,7 @@ class Recording(NamedTuple):
     oracle: np.ndarray  # [origins,H,R,S,2]: futures from the true state and dynamics, with other random draws
 
     def rewired(self) -> "Recording":
-        """With the changed rule built into the shapes that range sensors see, as an engineer might do by hand."""
+        """With the changed rule built into the shapes that range sensors see, as an engineer might do."""
         static = {name.replace("zone", "hazards.zone"): value for name, value in self.static.items()}
         if "zone.r" not in self.static:
             static |= {name: value + WIDER for name, value in static.items() if name.endswith(".r")}

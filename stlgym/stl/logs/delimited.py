@@ -104,7 +104,6 @@ class Delimited:
                     skip_blank_lines=False,  # so that the index counts rows as the user does
                     keep_default_na=False,
                     na_values=[""],
-                    float_precision="round_trip",  # the last bit can decide a verdict
                 )
             except pd.errors.ParserError as error:
                 if wide := re.search(r"in line (\d+), saw", str(error)):
