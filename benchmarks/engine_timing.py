@@ -103,7 +103,7 @@ def against(ratio: float, bar: float) -> str:
 
 
 def print_table(name: str, caption: str, header: list[str], rows: Iterable[list[str]]) -> None:
-    print(f"<!-- measured: engines-{name} -->\n{caption}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    print(f"## {name}\n\n{caption}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for row in rows:
         print(f"| {' | '.join(row)} |", flush=True)
     print()
