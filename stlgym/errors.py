@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
+from typing import Any
 
 
 class InputError(ValueError):
@@ -14,6 +16,11 @@ class SpecError(InputError):
 
 class ScenarioError(InputError):
     """A scenario is wrong, or its layout cannot be drawn."""
+
+
+def is_whole(value: Any) -> bool:
+    """Whether a value is an integer, Python's or NumPy's, and not a bool."""
+    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

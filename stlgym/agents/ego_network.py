@@ -97,7 +97,7 @@ class EgoNetwork(torch.nn.Module):
 
     def __init__(self, scenario: Scenario, hidden: int, generator: torch.Generator) -> None:
         super().__init__()
-        self.flags = [name for name, shape in scenario.shapes.items() if shape.kind in ("circle", "box")]
+        self.flags = scenario.area_names
         if len(self.flags) > MAX_FLAGS:
             fix = "gather shapes that act alike into groups with count"
             raise InputError(

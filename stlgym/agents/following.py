@@ -8,10 +8,9 @@ from gymnasium import spaces
 
 from stlgym.agents.planner import Search
 from stlgym.agents.signals import SignalSources
-from stlgym.errors import InputError
+from stlgym.errors import InputError, is_whole
 from stlgym.render.scene import Overlay
 from stlgym.sim.percept import Percept, read_observation
-from stlgym.sim.simulator import is_whole
 from stlgym.stl.tracker import HOLD, RESTART, STEP, Tracker
 
 MAX_SEED = 2**32  # evaluation draws its layouts from seeds above this

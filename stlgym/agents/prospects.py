@@ -15,7 +15,7 @@ from stlgym.agents.signals import SignalSources
 from stlgym.jit import kernel
 from stlgym.stl.offline import from_predicates
 from stlgym.stl.online.outline import Outline
-from stlgym.stl.program import FUTURE, PAST, Arith, Logic, Node, Program, reachable
+from stlgym.stl.program import FUTURE, PAST, Arith, Logic, Node, Program, parts, reachable
 from stlgym.stl.terms import encode_terms, run_terms
 from stlgym.stl.tracker import ENDED, PROGRESS, Tracker
 
@@ -74,31 +74,31 @@ class Prospects:
             if term.op == Arith.SIGNAL and term.left in sources.of_movers
         }
         self._uncertain = [not movers.isdisjoint(reachable(program.terms, [p.term])) for p in program.predicates]
-        parts: dict[tuple[bool, bool], list[int]] = {}
-        for part in dict.fromkeys(part for root in outline.requirements for part in outline.parts(root, Logic.AND)):
+        grouped: dict[tuple[bool, bool], list[int]] = {}
+        for part in dict.fromkeys(part for root in outline.requirements for part in parts(nodes, root, Logic.AND)):
             uncertain = any(self._uncertain[predicate] for predicate in self._predicates([part]))
-            parts.setdefault((uncertain, nodes[part].op == Logic.ALWAYS), []).append(part)
-        self._groups = [self._group(group, config.futures if key[0] else 1) for key, group in parts.items()]
+            grouped.setdefault((uncertain, nodes[part].op == Logic.ALWAYS), []).append(part)
+        self._groups = [self._group(group, config.futures if key[0] else 1) for key, group in grouped.items()]
         # After this many unknown samples, every window that the rollout opens holds one of them.
         starts: list[int] = []
         for node in nodes:
             starts.append(node.lo * (node.op in FUTURE) + max((starts[index] for index in node.operands), default=0))
         self._unknown = 1 + max(
-            (starts[p] for group in parts.values() for p in group if self._predicates([p])), default=0
+            (starts[p] for group in grouped.values() for p in group if self._predicates([p])), default=0
         )
 
-    def _predicates(self, parts: list[int]) -> list[int]:
+    def _predicates(self, roots: list[int]) -> list[int]:
         nodes = tuple(self.outline.nodes)
-        return [nodes[index].left for index in reachable(nodes, parts) if nodes[index].op == Logic.PREDICATE]
+        return [nodes[index].left for index in reachable(nodes, roots) if nodes[index].op == Logic.PREDICATE]
 
-    def _group(self, parts: list[int], futures: int) -> _Group:
-        outline, program, predicates = self.outline, self.outline.program, self._predicates(parts)
+    def _group(self, roots: list[int], futures: int) -> _Group:
+        outline, program, predicates = self.outline, self.outline.program, self._predicates(roots)
         renumber = {predicate: column for column, predicate in enumerate(predicates)}
         nodes = tuple(n._replace(left=renumber.get(n.left, 0)) if n.op == Logic.PREDICATE else n for n in outline.nodes)
         code = encode_terms(program.terms, [program.predicates[p].term for p in predicates], len(program.signals))
         margins = [self.config.mover_margin if self._uncertain[p] else self.config.margin for p in predicates]
-        always = [nodes[part] for part in parts if nodes[part].op == Logic.ALWAYS]
-        lookback = sum(nodes[index].hi for index in reachable(nodes, parts) if nodes[index].op in PAST)
+        always = [nodes[part] for part in roots if nodes[part].op == Logic.ALWAYS]
+        lookback = sum(nodes[index].hi for index in reachable(nodes, roots) if nodes[index].op in PAST)
         return _Group(
             replace(program, nodes=nodes),
             predicates,
@@ -106,7 +106,7 @@ class Prospects:
             np.array(margins, np.float32),
             futures,
             always,
-            () if always else tuple(parts),
+            () if always else tuple(roots),
             lookback + max((outline.horizon[node.left] for node in always), default=outline.samples or 0),
         )
 

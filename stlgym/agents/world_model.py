@@ -19,11 +19,10 @@ from stlgym.agents.planner import PlannerConfig
 from stlgym.agents.planning import PlanningAgent
 from stlgym.agents.presets import configure
 from stlgym.envs.options import ResetNeeded
-from stlgym.errors import InputError
+from stlgym.errors import InputError, is_whole
 from stlgym.nn.device import pick_device
 from stlgym.sim.percept import Percept, read_observation
 from stlgym.sim.scenario import Scenario
-from stlgym.sim.simulator import is_whole
 from stlgym.stl.spec import Spec
 
 KIND = "world-model"
@@ -62,7 +61,7 @@ class _Stream:
 
 def _body(scenario: Scenario) -> dict[str, Any]:
     """What the learned models are laid out for."""
-    areas = [name for name, shape in scenario.shapes.items() if shape.kind in ("circle", "box")]
+    areas = scenario.area_names
     return {"vehicle": scenario.vehicle.kind, "battery": bool(scenario.battery), "dt": scenario.dt, "areas": areas}
 
 

@@ -12,11 +12,11 @@ from gymnasium import spaces
 from stlgym.envs.fused import FINE, NO_ROOM, run_blocks
 from stlgym.envs.options import ResetNeeded, SpecSource, check_flags, episode_spec
 from stlgym.envs.threads import Crew, count_shares
-from stlgym.errors import InputError, ScenarioError, SpecError
+from stlgym.errors import InputError, ScenarioError, SpecError, is_whole
 from stlgym.sim.loading import load_scenario, scenario_keywords, unknown_keyword
 from stlgym.sim.scenario import Scenario
 from stlgym.sim.sensing import OBSERVATION_BOUND
-from stlgym.sim.simulator import Seed, Simulator, aligned_zeros, is_whole, read_actions
+from stlgym.sim.simulator import Seed, Simulator, aligned_zeros, read_actions
 from stlgym.sim.state import LANES
 from stlgym.sim.vehicles import MANOEUVRES
 from stlgym.stl.spec import Spec

@@ -9,8 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from stlgym.errors import InputError, SpecError, suggest
-from stlgym.sim.simulator import is_whole
+from stlgym.errors import InputError, SpecError, is_whole, suggest
 from stlgym.stl.spec import Spec
 
 SpecSource = str | os.PathLike[str] | Spec

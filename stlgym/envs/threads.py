@@ -10,8 +10,7 @@ import numba
 import numpy as np
 
 from stlgym.envs.fused import FINE, run_blocks, run_shares
-from stlgym.errors import InputError
-from stlgym.sim.simulator import is_whole
+from stlgym.errors import InputError, is_whole
 
 BLOCKS_PER_THREAD = 8  # with fewer, waking a thread costs about as much as it saves
 MOST_CREDIT = 0.05  # seconds, gained or lost, that count

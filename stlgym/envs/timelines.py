@@ -8,19 +8,10 @@ from functools import reduce
 import numpy as np
 
 from stlgym.stl.offline import from_predicates, node_traces
-from stlgym.stl.program import FUTURE, UNBOUNDED, Logic, Node, Program, reachable
+from stlgym.stl.program import FUTURE, UNBOUNDED, Logic, Node, Program, parts, reachable
 from stlgym.stl.spec import Spec
 
 MOST_PREFIXES = 500  # a longer episode is scored at every few samples; a timeline has fewer pixels than this
-
-
-def conjuncts(nodes: tuple[Node, ...], root: int) -> list[int]:
-    """The nodes that `root` joins with `and`."""
-    reached = {root}
-    for index in range(root, -1, -1):
-        if index in reached and nodes[index].op == Logic.AND:
-            reached |= set(nodes[index].operands)
-    return sorted(index for index in reached if nodes[index].op != Logic.AND)
 
 
 def _belongs_to_always(nodes: tuple[Node, ...], index: int) -> bool:
@@ -82,13 +73,17 @@ class Timelines:
         self.program, cut = spec.program(names), spec.replace(ends="cut").program(names)
         assert cut.predicates == self.program.predicates  # so their values serve both
         self._cut, nodes = cut, self.program.nodes
-        outer = [[cut.nodes[part] for part in conjuncts(cut.nodes, root)] for root in cut.requirements]
+        outer = [[cut.nodes[part] for part in sorted(parts(cut.nodes, root, Logic.AND))] for root in cut.requirements]
         self.deadlines = [
             min((n.hi for n in group if n.op in FUTURE and n.hi != UNBOUNDED), default=None) for group in outer
         ]
         self._invariants = [[node for node in group if node.op == Logic.ALWAYS] for group in outer]
         self._goals = [
-            [part for part in conjuncts(nodes, root) if not (invariants and _belongs_to_always(nodes, part))]
+            [
+                part
+                for part in sorted(parts(nodes, root, Logic.AND))
+                if not (invariants and _belongs_to_always(nodes, part))
+            ]
             for root, invariants in zip(self.program.requirements, self._invariants, strict=True)
         ]
         self._others = tuple({part for group in self._goals for part in group})

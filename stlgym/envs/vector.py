@@ -9,9 +9,9 @@ from gymnasium.vector.utils import batch_space
 
 from stlgym.envs.episodes import Episodes, EpisodesFace
 from stlgym.envs.options import ResetNeeded, check_reset_options
-from stlgym.errors import InputError
+from stlgym.errors import InputError, is_whole
 from stlgym.sim.scenario import Scenario
-from stlgym.sim.simulator import Seed, is_whole
+from stlgym.sim.simulator import Seed
 from stlgym.stl.tracker import COST, ENDED, RESTART, REWARD, STEP, SUCCESS
 
 Infos = dict[str, Any]

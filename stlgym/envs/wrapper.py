@@ -9,8 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from stlgym.envs.options import ONLY_LANE, ResetNeeded, SpecSource, check_flags, episode_spec
-from stlgym.errors import InputError, SpecError
-from stlgym.sim.simulator import is_whole
+from stlgym.errors import InputError, SpecError, is_whole
 from stlgym.stl.spec import Spec
 from stlgym.stl.tracker import COST, ENDED, RESTART, REWARD, STEP, STOP, SUCCESS, Tracker
 

@@ -228,6 +228,11 @@ class Scenario(Table):
         return (*crowd, "leader") if self.leader else tuple(crowd)
 
     @property
+    def area_names(self) -> list[str]:
+        """The shapes that have an inside."""
+        return [name for name, shape in self.shapes.items() if shape.kind in ("circle", "box")]
+
+    @property
     def surface_names(self) -> tuple[str, ...]:
         """The shapes that change the dynamics. `ego.mode` is k + 1 on the k-th of them, and 0 elsewhere."""
         return tuple(name for name, shape in self.shapes.items() if shape.surface)

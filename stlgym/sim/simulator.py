@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stlgym.errors import InputError, ScenarioError
+from stlgym.errors import InputError, ScenarioError, is_whole
 from stlgym.sim.layout import DRAWN
 from stlgym.sim.loading import validate
 from stlgym.sim.packing import count_rows, pack_settings, row_of, signal_rows, vehicle_rows
@@ -25,10 +25,6 @@ def aligned_zeros(*shape: int) -> np.ndarray:
     size = int(np.prod(shape))
     spare = np.zeros(size + 16, np.float32)
     return spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape)
-
-
-def is_whole(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def read_actions(actions: Any, shape: tuple[int, ...]) -> np.ndarray:

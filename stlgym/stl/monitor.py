@@ -2,13 +2,12 @@
 
 import copy
 from collections.abc import Mapping
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numba import float64, int64
 
-from stlgym.errors import SpecError, suggest
+from stlgym.errors import SpecError, is_whole, suggest
 from stlgym.jit import kernel
 from stlgym.stl.online.interpreter import Word
 from stlgym.stl.online.ledger import Ledger
@@ -87,7 +86,7 @@ def watch(memory: np.ndarray, history: np.ndarray) -> int:
 
 
 def _count(name: str, value: int | None) -> int | None:
-    if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or value < 1):
+    if value is not None and (not is_whole(value) or value < 1):
         raise SpecError(f"{name} must be a whole number of 1 or more, not {value!r}")
     return value if value is None else int(value)
 

@@ -5,7 +5,7 @@ terms are arithmetic on signals, predicates compare a term with zero, and nodes 
 Negation is pushed into the predicates, so every node is monotone in every predicate.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
@@ -116,3 +116,16 @@ def reachable(table: tuple[Term, ...] | tuple[Node, ...], roots: Iterable[int]) 
         if index in needed:
             needed.update(table[index].operands)
     return sorted(needed)
+
+
+def parts(nodes: Sequence[Node], root: int, op: Logic) -> list[int]:
+    """The distinct operands of a run of `and`s or of `or`s, left to right."""
+    found, seen, stack = [], set(), [root]
+    while stack:
+        if (index := stack.pop()) not in seen:
+            seen.add(index)
+            if nodes[index].op == op:
+                stack += nodes[index].operands[::-1]
+            else:
+                found.append(index)
+    return found

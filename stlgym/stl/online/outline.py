@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from stlgym.errors import SpecError
-from stlgym.stl.program import FUTURE, NONE, PAST, UNBOUNDED, UNIVERSAL, Logic, Node, Program, intern, reachable
+from stlgym.stl.program import FUTURE, NONE, PAST, UNBOUNDED, UNIVERSAL, Logic, Node, Program, intern, parts, reachable
 
 MAX_WINDOW = 100_000  # steps that a monitor may have to look ahead or back, below the outer operator
 FORESIGHT = 4096  # a stream's stated end is taken into account from this many steps before it
@@ -67,7 +67,9 @@ class Outline:
             elif node.op not in FUTURE:
                 node = Node(Logic.EVENTUALLY, index)
             elif self._is_endless(node, Logic.ALWAYS) and (self.samples or UNBOUNDED) > FORESIGHT:
-                node = node._replace(left=self._join(Logic.AND, map(self._look_back, self.parts(node.left, Logic.AND))))
+                node = node._replace(
+                    left=self._join(Logic.AND, map(self._look_back, parts(self.nodes, node.left, Logic.AND)))
+                )
             moved[index] = self._add(node)
         return [moved[root] for root in roots]
 
@@ -75,20 +77,20 @@ class Outline:
     def _is_endless(node: Node, op: Logic) -> bool:
         return (node.op, node.lo, node.hi) == (op, 0, UNBOUNDED)
 
-    def _join(self, op: Logic, parts: Iterable[int]) -> int:
-        joined, *rest = parts
+    def _join(self, op: Logic, operands: Iterable[int]) -> int:
+        joined, *rest = operands
         for part in rest:
             joined = self._add(Node(op, joined, part))
         return joined
 
     def _look_back(self, body: int) -> int:
         """Under an endless always, `p -> eventually q` says that at the last sample no p is still waiting for a q."""
-        parts = self.parts(body, Logic.OR)
-        waits = [part for part in parts if self._is_endless(self.nodes[part], Logic.EVENTUALLY)]
+        options = parts(self.nodes, body, Logic.OR)
+        waits = [part for part in options if self._is_endless(self.nodes[part], Logic.EVENTUALLY)]
         if not waits:
             return body
         answer = self._join(Logic.OR, [self.nodes[part].left for part in waits])
-        settled = self._join(Logic.OR, [answer, *(part for part in parts if part not in waits)])
+        settled = self._join(Logic.OR, [answer, *(part for part in options if part not in waits)])
         goes_on = self._add(Node(Logic.EVENTUALLY, self._add(Node(Logic.TRUE)), lo=1, hi=1))
         return self._add(Node(Logic.OR, goes_on, self._add(Node(Logic.TRIGGER, answer, settled, 0, UNBOUNDED))))
 
@@ -117,18 +119,6 @@ class Outline:
         """How many of its operands' older values a past operator reads. An unbounded one also carries its own."""
         node = self.nodes[index]
         return 0 if node.op not in PAST else node.lo if node.hi == UNBOUNDED else node.hi
-
-    def parts(self, index: int, op: Logic) -> list[int]:
-        """The distinct operands of a run of `and`s or of `or`s, left to right."""
-        parts, seen, stack = [], set(), [index]
-        while stack:
-            if (index := stack.pop()) not in seen:
-                seen.add(index)
-                if self.nodes[index].op == op:
-                    stack += self.nodes[index].operands[::-1]
-                else:
-                    parts.append(index)
-        return parts
 
     def foresight(self) -> int:
         """How many of the samples to come must be known to exist, for a stated length to give the earliest verdicts."""

@@ -14,7 +14,7 @@ from stlgym.stl.online.progress import Progress
 from stlgym.stl.online.sheet import Sheet, Source, Value
 from stlgym.stl.online.sites import Sites
 from stlgym.stl.online.verdicts import Verdicts
-from stlgym.stl.program import Logic
+from stlgym.stl.program import Logic, parts
 
 REWARDS = ("shaped", "progress", "robustness", "sparse")
 PENALTY = 0.5  # for breaking every requirement. A stage earns at least this, so trying pays more than parking
@@ -55,7 +55,7 @@ def compile_scoring(outline: Outline, reward: str, stop_on_violation: bool, reac
 
     costs, states, penalties, obligations = [], [], [], Obligations(sites, sheet)
     for name, root in zip(outline.program.names, outline.requirements, strict=True):
-        costs.append(sheet.total(at_end(verdicts.breaks(part)) for part in outline.parts(root, Logic.AND)))
+        costs.append(sheet.total(at_end(verdicts.breaks(part)) for part in parts(outline.nodes, root, Logic.AND)))
         certain, possible = (circuit.gate(DIGIT, b=wire) for wire in verdicts.verdict[root])
         obligations.add(name, root, 1 - sheet.number(possible))
         states.append(at_end(certain) + at_end(possible) - 1)

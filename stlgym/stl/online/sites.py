@@ -6,7 +6,7 @@ from stlgym.stl.online.circuit import ONES, Wire
 from stlgym.stl.online.masks import BACK, Mask, recent
 from stlgym.stl.online.outline import CONSTANTS, JUNCTIONS, sides
 from stlgym.stl.online.verdicts import Verdicts
-from stlgym.stl.program import FUTURE, NONE, UNIVERSAL, Logic, Node
+from stlgym.stl.program import FUTURE, NONE, UNIVERSAL, Logic, Node, parts
 
 
 class Site(NamedTuple):
@@ -33,8 +33,8 @@ class Sites:
 
     def conjuncts(self, requirement: int) -> list[Site]:
         """A requirement's parts. An outer always stays open after a violation: its later instances still count."""
-        parts = [self.at(index, ONES) for index in self.outline.parts(requirement, Logic.AND)]
-        return [part._replace(open=ONES) if part.node.op == Logic.ALWAYS else part for part in parts]
+        sites = [self.at(index, ONES) for index in parts(self.outline.nodes, requirement, Logic.AND)]
+        return [part._replace(open=ONES) if part.node.op == Logic.ALWAYS else part for part in sites]
 
     def at(self, index: int, asked: Mask | Wire) -> Site:
         """The site of a node whose values at the `asked` times matter."""
@@ -70,15 +70,15 @@ class Sites:
 
     def parts(self, site: Site) -> list[Site]:
         """The operands of a run of `and`s or of `or`s."""
-        parts, seen, stack = [], set(), [site]
+        found, seen, stack = [], set(), [site]
         while stack:
             if (part := stack.pop()).index not in seen:
                 seen.add(part.index)
                 if part.node.op == site.node.op:
                     stack += [self.at(operand, part.open) for operand in part.node.operands[::-1]]
                 else:
-                    parts.append(part)
-        return parts
+                    found.append(part)
+        return found
 
     def target(self, site: Site) -> Site:
         """The operand that a future operator looks for, or at, in its window."""
