@@ -229,8 +229,9 @@ import os, gymnasium as gym, numpy as np, stlgym
 envs = gym.make_vec("stlgym/Crossing-v0", 256, threads=2)
 envs.reset(seed=0)
 child = os.fork()
+status = os.waitstatus_to_exitcode(os.wait()[1]) if child else 0  # in turn, or their output could interleave
 print(envs.step(np.ones((256, 2)))[0].sum(), flush=True)
-os._exit(os.waitstatus_to_exitcode(os.wait()[1]) if child else 0)
+os._exit(status)
 """
     first, second = python("-c", script).split()
     assert first == second
