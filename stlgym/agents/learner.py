@@ -2,11 +2,24 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from stlgym.errors import InputError, is_whole
+
+MAX_TRAINING_STEPS = 10**10
+
+
+@dataclass(frozen=True)
+class TrainingConfig:
+    steps: int = 10_000
+    """The default length of a run."""
+
+    def __post_init__(self) -> None:
+        if not is_whole(self.steps) or not 0 <= self.steps <= MAX_TRAINING_STEPS:
+            raise InputError(f"steps must be a whole number from 0 to {MAX_TRAINING_STEPS:,}, not {self.steps!r}")
 
 
 class Episode(NamedTuple):

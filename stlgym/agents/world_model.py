@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -14,19 +13,20 @@ from torch import nn
 from stlgym.agents.checkpoint import read_checkpoint, write_checkpoint
 from stlgym.agents.ego_model import EgoConfig, EgoModel
 from stlgym.agents.following import MAX_SEED, AgentState
+from stlgym.agents.learner import Callback, Episode, Lesson, TrainingConfig, check_learn, stops
 from stlgym.agents.mover_model import MoverConfig, MoverModel
 from stlgym.agents.planner import PlannerConfig
 from stlgym.agents.planning import PlanningAgent
 from stlgym.agents.presets import configure
 from stlgym.envs.options import ResetNeeded
-from stlgym.errors import InputError, is_whole
+from stlgym.errors import InputError
 from stlgym.nn.device import pick_device
 from stlgym.sim.percept import Percept, read_observation
 from stlgym.sim.scenario import Scenario
 from stlgym.stl.spec import Spec
 
 KIND = "world-model"
-TABLES = {"planner": PlannerConfig, "ego": EgoConfig, "movers": MoverConfig}
+TABLES = {"training": TrainingConfig, "planner": PlannerConfig, "ego": EgoConfig, "movers": MoverConfig}
 EXPLORATION = 0.4  # the size of the random actions that a new expert learns from first
 WARINESS = 2.0  # the factor on safety margins while the agent is unsure of its dynamics
 STEPS_PER_MOVER_UPDATE = 10
@@ -39,16 +39,6 @@ class Beliefs(NamedTuple):
     movers: Any
 
 
-class Lesson(NamedTuple):
-    """One step of `learn`, as its callback sees it. The env has not yet been reset if the episode is `over`."""
-
-    step: int  # counted over all calls of `learn`
-    state: AgentState  # from which the agent acted
-    reward: float
-    info: dict[str, Any]
-    over: bool
-
-
 @dataclass
 class _Stream:
     """Where training stands in its env, between calls of `learn`."""
@@ -57,6 +47,8 @@ class _Stream:
     observation: np.ndarray | None = None
     state: AgentState | None = None
     sightings: list[Percept] = field(default_factory=list)
+    reward: float = 0.0  # this and the next in the episode so far
+    costs: Any = 0.0
 
 
 def _body(scenario: Scenario) -> dict[str, Any]:
@@ -111,12 +103,9 @@ class WorldModelAgent(PlanningAgent):
             self.ego.scenario = self.scenario
             self.movers.set_rules(self._rules())
 
-    def learn(self, total_timesteps: int, callback: Callable[[Lesson], Any] | None = None) -> Self:
+    def learn(self, total_timesteps: int, callback: Callback | None = None) -> Self:
         """Act in the env for this many more steps, and learn from them. It stops early if `callback` returns False."""
-        if not is_whole(total_timesteps) or total_timesteps < 0:
-            raise InputError(f"the number of steps must be a whole number of 0 or more, not {total_timesteps!r}")
-        if callback is not None and not callable(callback):
-            raise InputError(f"callback must be a function that takes each step's Lesson, not {callback!r:.80}")
+        check_learn(total_timesteps, callback)
         goal = self.steps + total_timesteps
         while self.steps < goal:
             if not isinstance(self.env, gym.Env):
@@ -128,8 +117,7 @@ class WorldModelAgent(PlanningAgent):
             except ResetNeeded:  # someone else has played the env's episode to its end
                 self._stream.observation = None
                 continue
-            go_on = None if callback is None else callback(lesson)
-            if go_on is False or go_on is np.False_:
+            if stops(callback, lesson):
                 break
         return self
 
@@ -142,17 +130,24 @@ class WorldModelAgent(PlanningAgent):
         first = stream.state is None or percept.step[0] != stream.state.percept.step[0] + 1
         if first or len(stream.sightings) >= MAX_SIGHTINGS:
             self._study_movers(stream.sightings)
+        if first:
+            stream.reward, stream.costs = 0.0, 0.0
         stream.sightings.append(percept)
         state = self._act(percept, stream.state, np.array([first]), learning=True)
         if not self.ego.ready(state.beliefs.routing)[0]:
             state = replace(state, action=self._rng.uniform(-EXPLORATION, EXPLORATION, (1, 2)).astype(np.float32))
         assert state.action is not None
         observation, reward, *_, terminated, truncated, info = self.env.step(state.action[0])  # SixValueStep too
-        stream.observation, stream.state = None if terminated or truncated else observation, state
+        over, reward = bool(terminated or truncated), float(reward)
+        stream.observation, stream.state = None if over else observation, state
+        stream.reward, stream.costs = stream.reward + reward, stream.costs + info["costs"]
         self.steps += 1
-        if stream.observation is None:
+        ended: tuple[Episode, ...] = ()
+        if over:
             self._study_movers(stream.sightings)
-        return Lesson(self.steps, state, float(reward), info, stream.observation is None)
+            success, robustness = bool(info.get("is_success")), info.get("robustness", math.nan)  # unscored if cut off
+            ended = (Episode(self.steps, int(percept.step[0]) + 1, success, robustness, stream.reward, stream.costs),)
+        return Lesson(self.steps, float(info["cost"]), ended, over, state, reward, info, over)
 
     def _study_movers(self, sightings: list[Percept]) -> None:
         if len(sightings) > 1 and self.scenario.mover_names:

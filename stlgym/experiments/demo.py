@@ -9,7 +9,8 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 
-from stlgym.agents.world_model import Lesson, WorldModelAgent
+from stlgym.agents.learner import Lesson
+from stlgym.agents.world_model import WorldModelAgent
 from stlgym.experiments.demo_plot import plot_demo
 from stlgym.experiments.runs import AGENT, check_new, start_run, write_episodes
 from stlgym.render.video import write_video
