@@ -8,14 +8,18 @@ from tempfile import TemporaryDirectory
 
 from stlgym.errors import InputError
 
+DRAFTS = ".stlgym-"  # begins the name of a folder that holds an unfinished file
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft to write to, of the same name, that takes the place of `path` only if the block ends without an error."""
     check_output(path, force=True)
-    with TemporaryDirectory(dir=path.parent, prefix=".stlgym-") as folder:
+    with TemporaryDirectory(dir=path.parent, prefix=DRAFTS) as folder:
         draft = Path(folder, path.name)
         yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())  # or a power cut could keep the new name and lose the content
         os.replace(draft, path)
 
 

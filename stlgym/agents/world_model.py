@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from stlgym.agents.checkpoint import read_checkpoint, write_checkpoint
+from stlgym.agents import routing
+from stlgym.agents.checkpoint import pack, read_checkpoint, unpack, write_checkpoint
 from stlgym.agents.ego_model import EgoConfig, EgoModel
 from stlgym.agents.following import MAX_SEED, AgentState
 from stlgym.agents.learner import Callback, Episode, Lesson, TrainingConfig, check_learn, stops
@@ -32,6 +33,7 @@ WARINESS = 2.0  # the factor on safety margins while the agent is unsure of its 
 STEPS_PER_MOVER_UPDATE = 10
 MAX_SIGHTINGS = 500  # the movers' model studies an episode at its end, and a longer one in pieces of this many steps
 SETTLED_UPDATES = 300  # from about here on, more updates of the movers' model gain little
+ROUTING_KINDS = {name: kind for name, kind in vars(routing).items() if hasattr(kind, "_fields")}  # its named tuples
 
 
 class Beliefs(NamedTuple):
@@ -44,6 +46,7 @@ class _Stream:
     """Where training stands in its env, between calls of `learn`."""
 
     env: Any
+    routing: Any = None  # all that lasts from one episode to the next
     observation: np.ndarray | None = None
     state: AgentState | None = None
     sightings: list[Percept] = field(default_factory=list)
@@ -88,7 +91,6 @@ class WorldModelAgent(PlanningAgent):
         )
         self.steps = 0
         self._stream = _Stream(None)
-        self._rng = np.random.default_rng(self.seed)
 
     def _rules(self) -> Spec | None:
         return Spec(self.scenario.mover_rules, self.scenario.dt) if self.scenario.mover_rules else None
@@ -133,13 +135,14 @@ class WorldModelAgent(PlanningAgent):
         if first:
             stream.reward, stream.costs = 0.0, 0.0
         stream.sightings.append(percept)
-        state = self._act(percept, stream.state, np.array([first]), learning=True)
+        state = self._act(percept, None if first else stream.state, np.array([first]), stream=stream)
         if not self.ego.ready(state.beliefs.routing)[0]:
-            state = replace(state, action=self._rng.uniform(-EXPLORATION, EXPLORATION, (1, 2)).astype(np.float32))
+            rng = np.random.default_rng([self.seed, self.steps, 1])
+            state = replace(state, action=rng.uniform(-EXPLORATION, EXPLORATION, (1, 2)).astype(np.float32))
         assert state.action is not None
         observation, reward, *_, terminated, truncated, info = self.env.step(state.action[0])  # SixValueStep too
         over, reward = bool(terminated or truncated), float(reward)
-        stream.observation, stream.state = None if over else observation, state
+        stream.observation, stream.state = (None, None) if over else (observation, state)
         stream.reward, stream.costs = stream.reward + reward, stream.costs + info["costs"]
         self.steps += 1
         ended: tuple[Episode, ...] = ()
@@ -158,20 +161,25 @@ class WorldModelAgent(PlanningAgent):
         sightings.clear()
 
     def _perceive(
-        self, percept: Percept, old: AgentState | None, first: np.ndarray, learning: bool = False
+        self, percept: Percept, old: AgentState | None, first: np.ndarray, stream: _Stream | None = None
     ) -> tuple[Percept, Any]:
+        """With the training `stream`, it learns too. That stream's routing goes on where there is no `old` state."""
         batch, count = percept.seen.shape
         if old is None:
-            routing, movers = self.ego.start(batch), self.movers.start(batch, count) if count else None
+            before, action = percept.ego, np.zeros((batch, 2), np.float32)
+            routes = self.ego.start(batch) if stream is None or stream.routing is None else stream.routing
+            movers = self.movers.start(batch, count) if count else None
         else:
-            advance = self.ego.learn if learning else self.ego.route
             assert old.action is not None
-            routing = advance(old.beliefs.routing, old.percept.ego, old.action, percept.ego, percept.static, ~first)
-            movers = old.beliefs.movers
+            before, action, (routes, movers) = old.percept.ego, old.action, old.beliefs
+        if stream is not None:
+            routes = stream.routing = self.ego.learn(routes, before, action, percept.ego, percept.static, ~first)
+        elif old is not None:
+            routes = self.ego.route(routes, before, action, percept.ego, percept.static, ~first)
         if movers is not None:
             movers = self.movers.filter(movers, percept.movers, percept.seen, percept.static, first)
             percept = percept._replace(movers=movers.position)
-        return percept, Beliefs(routing, movers)
+        return percept, Beliefs(routes, movers)
 
     def _decide(self, state: AgentState, old: AgentState | None, first: np.ndarray) -> dict[str, Any]:
         return {**super()._decide(state, old, first), "expert": state.beliefs.routing.expert}
@@ -189,10 +197,12 @@ class WorldModelAgent(PlanningAgent):
         return self.movers.imagine(state.beliefs.movers, state.percept.static, horizon, futures, rng)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the settings and all that was learned, in one step. Of the replays, the movers' is left out."""
+        """Write the settings and all that was learned, in one step. An episode under way is not taken up again."""
         settings = {table: asdict(config) for table, config in self.configs.items()}
         description = {"agent": KIND, "seed": self.seed, "steps": self.steps, "settings": settings}
-        write_checkpoint(path, self.models.state_dict(), description | {"body": _body(self.scenario)})
+        tensors = self.models.state_dict()
+        description |= {"body": _body(self.scenario), "routing": pack(self._stream.routing, "routing", tensors)}
+        write_checkpoint(path, tensors, description)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], env: Any, device: str | torch.device = "auto") -> Self:
@@ -202,6 +212,7 @@ class WorldModelAgent(PlanningAgent):
         try:
             agent = cls(env, description["seed"], device, **description["settings"])
             _check_fit(description["body"], agent.scenario, os.fspath(path))
+            agent._stream = _Stream(env, unpack(description["routing"], tensors, ROUTING_KINDS, agent.device))
             agent.models.load_state_dict(tensors)
             agent.steps = int(description["steps"])
         except (KeyError, TypeError, RuntimeError) as error:

@@ -1,18 +1,21 @@
 """`stlgym demo`."""
 
+import shlex
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Table
 
+from stlgym.cli.task import use_one_thread
+from stlgym.cli.train import showing_progress
 from stlgym.errors import InputError
 
 if TYPE_CHECKING:
-    from stlgym.experiments.demo import Demo
+    from stlgym.experiments.demo import Phase
+    from stlgym.experiments.runs import Run
 
 MAX_EPISODES = 10_000
 
@@ -33,34 +36,32 @@ class Command:
     def run(self) -> int:
         if not 3 <= self.episodes <= MAX_EPISODES:
             raise InputError(f"--episodes must be from 3, one for each phase, to {MAX_EPISODES:,}; got {self.episodes}")
-        folder, console = self.out or Path("runs", time.strftime("demo-%Y%m%d-%H%M%S")), Console()
-        with console.status("Loading. The first run also compiles the kernels, which takes about a minute."):
-            import torch
+        print("The first run also compiles the kernels, which takes about a minute.", flush=True)
+        from stlgym.experiments.demo import GIF, plan_phases, run_demo
+        from stlgym.experiments.training import PLOT
 
-            from stlgym.experiments.demo import GIF, PLOT, Demo
-
-            torch.set_num_threads(1)  # the networks are too small to gain from more
-            demo = Demo(folder, self.episodes, self.seed, self.device)
-        with Progress(
-            *Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn(), console=console
-        ) as bar:
-            task = bar.add_task("starting", total=demo.total_steps)
-            demo.run(lambda phase, steps: bar.update(task, description=phase, completed=steps))
-        console.print(_summary(demo))
-        print(f"Run folder: {folder}\n  {folder / GIF}\n  {folder / PLOT}")
+        use_one_thread()
+        folder, phases = self.out or Path("runs", time.strftime("demo-%Y%m%d-%H%M%S")), plan_phases(self.episodes)
+        with showing_progress() as show:
+            run = run_demo(folder, phases, self.seed, self.device, show)
+        Console().print(_summary(run, phases))
+        print(f"Run folder: {run.folder}\n  {run.folder / GIF}\n  {run.folder / PLOT}")
+        print(f"To score it: stlgym eval {shlex.quote(str(run.folder))}")
         return 0
 
 
-def _summary(demo: "Demo") -> Table:
+def _summary(run: "Run", phases: "tuple[Phase, ...]") -> Table:
     import numpy as np
 
-    episodes = demo.table
-    phases = dict(tuple(episodes.groupby("phase", sort=False)))
-    table = Table("", *map(str, phases), title="Episodes that satisfied each requirement, while learning")
-    for name in demo.inner.stl.names:
-        table.add_row(name, *(f"{(rows[f'cost.{name}'] == 0).sum()} of {len(rows)}" for rows in phases.values()))
+    ends, episodes, routing = np.cumsum([phase.steps for phase in phases]), run.episodes(), run.routing()
+    parts = [rows for _, rows in episodes.groupby(np.searchsorted(ends, episodes["step"]))]
+    title = "Episodes that satisfied each requirement, while learning"
+    table = Table("", *(phase.name for phase in phases), title=title)
+    for name in run.description.requirements:
+        table.add_row(name, *(f"{(rows[f'cost.{name}'] == 0).sum()} of {len(rows)}" for rows in parts))
     table.add_section()
-    table.add_row("whole spec", *(f"{rows['success'].sum()} of {len(rows)}" for rows in phases.values()), style="bold")
-    counts = map(np.bincount, np.split(np.array(demo.experts), [rows["step"].max() for rows in phases.values()])[:-1])
+    table.add_row("whole spec", *(f"{rows['success'].sum()} of {len(rows)}" for rows in parts), style="bold")
+    experts = np.repeat(routing["expert"].to_numpy(), np.diff([*routing["step"], ends[-1] + 1]))  # at each step
+    counts = map(np.bincount, np.split(experts, ends[:-1]))
     table.add_row("expert chosen", *(f"{used.argmax()} ({used.max()} of {used.sum()} steps)" for used in counts))
     return table

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stlgym.cli.task import Job
+from stlgym.cli.task import Job, stem
 from stlgym.errors import InputError
 
 
@@ -21,7 +21,7 @@ class Command(Job):
 
         successes: list[int] = []
         with self.make() as env:
-            out, inner = self.destination(env, self.out, ".npz"), env.unwrapped
+            out, inner = self.destination(self.out, f"{stem(env)}.npz"), env.unwrapped
             most = MAX_NPZ_VALUES // ((inner.scenario.steps + 1) * len(inner.simulator.signal_rows))
             if out.suffix.lower() == ".npz" and self.episodes > most:
                 raise InputError(f"an NPZ holds at most {most:,} of these episodes: record fewer, or to a .csv")

@@ -10,6 +10,12 @@ import numpy as np
 from stlgym.render.scene import Overlay
 
 
+def task_in_turn(env: Any, index: Any) -> Any:
+    """The task for the episode of this number, or for an array of them: each in turn. None without shifts."""
+    tasks = getattr(env.unwrapped, "tasks", ()) if hasattr(env.unwrapped, "episodes") else ()
+    return np.array(tasks)[index % len(tasks)] if tasks else None
+
+
 class Moment(NamedTuple):
     """One sample. The action, reward and info are those of the step that led to it: None, 0 and reset's at first."""
 
@@ -22,16 +28,22 @@ class Moment(NamedTuple):
 
 
 def play_episode(
-    env: gym.Env, agent: Any, seed: int | None = None, state: Any = None, caption: str | None = None
+    env: gym.Env,
+    agent: Any,
+    seed: int | None = None,
+    state: Any = None,
+    caption: str | None = None,
+    task: int | None = None,
 ) -> Iterator[Moment]:
     """Reset, then yield each sample. `agent` has SB3's `predict`.
 
     At each yield the agent has planned from that sample but not yet acted, so `env.render()` shows the plan where it
     was made, under `caption`. The agent's state supplies it through a method `overlay()`, if it has one.
+    In an env with shifts, `task` pins the episode's task.
     """
     inner: Any = env.unwrapped
     inner.overlay = None
-    observation, info = env.reset(seed=seed)
+    observation, info = env.reset(seed=seed, options=None if task is None else {"task": task})
     moment = Moment(observation, None, 0.0, info, state, False)
     overlay = Overlay(caption=caption)
     while not moment.over:
