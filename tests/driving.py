@@ -13,9 +13,9 @@ from stlgym.sim.simulator import Simulator
 class Driver:
     """One training stream. The controller soon knows how the actuators are rotated; the model is never told."""
 
-    def __init__(self, name, seed=0, device="cpu", config=None, noise=0.15, **overrides):
+    def __init__(self, name, seed=0, config=None, noise=0.15, **overrides):
         self.scenario, self.noise = load_scenario(files("stlgym_envs") / f"{name}.toml", **overrides), noise
-        self.model = EgoModel(self.scenario, seed, device, config or EgoConfig())
+        self.model = EgoModel(self.scenario, seed, config=config or EgoConfig())
         self.routing, self.rng = self.model.start(1), np.random.default_rng(seed)
         self.simulator = Simulator(self.scenario)
         self.simulator.seed(seed)

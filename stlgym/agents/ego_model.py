@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from stlgym.agents.ego_fitting import NOISE, Replays, Windows, costs, fit
-from stlgym.agents.ego_network import ACTION, CONTEXT, STATE, EgoNetwork, Ground
-from stlgym.agents.routing import GRACE, SCALE, WARY, DynamicsRouter, Evidence, Observed, Routing, Step
+from stlgym.agents import ego_kernels
+from stlgym.agents.ego_fitting import NOISE, Replays, costs, fit
+from stlgym.agents.ego_network import ACTION, STATE, EgoNetwork, Static, Stored, Windows
+from stlgym.agents.routing import CALM_BATCH, GRACE, SCALE, WARY, DynamicsRouter, Evidence, Observed, Routing, Step
 from stlgym.errors import InputError
 from stlgym.nn.founding import Streams
 from stlgym.nn.router import PrototypeRouter
@@ -17,7 +17,6 @@ from stlgym.sim.scenario import Scenario
 
 __all__ = ["EgoConfig", "EgoModel", "Routing"]
 
-Static = dict[str, np.ndarray]
 Mask = np.ndarray
 
 DELAY = 5  # steps that a transition waits before it trains, in case a shift had just begun
@@ -65,40 +64,36 @@ class EgoModel(torch.nn.Module):
     """Learns the ego's dynamics from observed transitions alone, notices when they change, and forgets no task.
 
     States are x, y, vx, vy, cos, sin and battery. `static` maps each static shape's signals to arrays [B].
+    It stays on the CPU, where a few hundred weights are quickest.
     """
 
-    weights: Tensor  # [M, P]
-    priors: Tensor  # [M, P]: the weights that each expert was founded with
-    ages: Tensor  # [M]: the transitions that each expert has been given
-    fitted_at: Tensor  # [M]: its age at its last fit
-    missed: Tensor  # [M]: the sum of its errors since then, over the transitions that it predicted poorly
+    weights = Stored()  # [M, P]
+    priors = Stored()  # [M, P]: the weights that each expert was founded with
+    ages = Stored()  # [M]: the transitions that each expert has been given
+    fitted_at = Stored()  # [M]: its age at its last fit
+    missed = Stored()  # [M]: the sum of its errors since then, over the transitions that it predicted poorly
 
     def __init__(
-        self, scenario: Scenario, seed: int = 0, device: str | torch.device = "cpu", config: EgoConfig = DEFAULT_CONFIG
+        self, scenario: Scenario, seed: int = 0, device: Any = None, config: EgoConfig = DEFAULT_CONFIG
     ) -> None:
         super().__init__()
         self.scenario, self.config = scenario, config
-        generator = torch.Generator().manual_seed(seed % 2**63)
-        self.network = EgoNetwork(scenario, config.hidden, generator)
+        rng = np.random.default_rng(seed)
+        self.network = EgoNetwork(scenario, config.hidden, rng)
         self.routes = DynamicsRouter(
             self.network.car,
             config.experts,
             config.gamma,
-            generator,
+            rng,
             patience=config.patience,
             confirm=config.confirm,
             margin=config.margin,
             resolution=SCALE * config.resolution,
         )
-        self.replays = Replays(
-            config.experts, config.replay, config.horizon, CONTEXT.start + 1 + len(self.network.flags)
-        )
-        for name in ("weights", "priors"):
-            self.register_buffer(name, self.network.initial.repeat(config.experts, 1))
-        for name in ("ages", "fitted_at"):
-            self.register_buffer(name, torch.zeros(config.experts, dtype=torch.int64))
-        self.register_buffer("missed", torch.zeros(config.experts))
-        self.to(device)
+        self.replays = Replays(config.experts, config.replay, config.horizon, self.network.features)
+        self.weights, self.priors = (np.tile(self.network.initial, (config.experts, 1)) for _ in range(2))
+        self.ages, self.fitted_at = np.zeros(config.experts, np.int64), np.zeros(config.experts, np.int64)
+        self.missed = np.zeros(config.experts)
 
     @property
     def router(self) -> PrototypeRouter:
@@ -115,21 +110,20 @@ class EgoModel(torch.nn.Module):
 
     def ready(self, routing: Routing) -> np.ndarray:
         """[B] bool: whether each stream's expert is good enough to plan with."""
-        return (self.fitted_at[routing.streams.expert] >= self.config.ready_after).cpu().numpy()
+        return self.fitted_at[routing.expert] >= self.config.ready_after
 
-    @torch.no_grad()
     def route(
         self, routing: Routing, before: np.ndarray, action: np.ndarray, after: np.ndarray, static: Static, valid: Mask
     ) -> Routing:
         """Follow one transition of B streams, and learn nothing. Rows where `valid` is False are skipped."""
         frames, rows = self._frames(routing, before, action, after, static, valid)
-        if not self.router.founded.any():
+        if not self.fitted_at.any():
             return routing
         seen = self.routes.observe(self.network, self.weights, routing, frames, rows)
-        streams = self.routes.founder.follow(routing.streams, seen.points)
-        return self._routing(*self.routes.conclude(routing, streams, seen))
+        if seen.points is None:
+            return self._routing(seen.streams, seen.evidence)
+        return self._routing(*self.routes.conclude(seen, self.routes.founder.follow(seen.streams, seen.points)))
 
-    @torch.no_grad()
     def learn(
         self, routing: Routing, before: np.ndarray, action: np.ndarray, after: np.ndarray, static: Static, valid: Mask
     ) -> Routing:
@@ -137,18 +131,18 @@ class EgoModel(torch.nn.Module):
         if len(routing.expert) != 1:
             raise InputError(f"the ego model learns from one stream, not {len(routing.expert)}; route takes a batch")
         frames, rows = self._frames(routing, before, action, after, static, valid)
-        if not rows:
+        if not rows[0]:
             return routing._replace(run=None)
         run, expert = frames[0], int(routing.expert[0])
-        if routing.run is not None and torch.equal(routing.run[-1, STATE], run[0, STATE]):
-            run = torch.cat([routing.run[:-1], run])[-self.config.horizon - 1 :]
+        if routing.run is not None and (routing.run[-1, STATE] == run[0, STATE]).all():
+            run = np.concatenate([routing.run[:-1], run])[-self.config.horizon - 1 :]
         if self.ages[expert] < 2 * self.config.ready_after:
             self._give(expert, [Step(run, error=1.0, surprising=False)])
             return self.start()._replace(run=run)
         seen = self.routes.observe(self.network, self.weights, routing, frames, rows)
-        if seen.surprising and not (routing.held and routing.held[-1].surprising):
+        if seen.surprising[0] and not (routing.held and routing.held[-1].surprising):
             run = frames[0]  # no window reaches back across a shift
-        return self._decide(routing, seen, (*routing.held, Step(run, float(seen.error), bool(seen.surprising))))
+        return self._decide(routing, seen, (*routing.held, Step(run, seen.error.item(), seen.surprising.item())))
 
     def rollout(self, state: np.ndarray, actions: np.ndarray, expert: np.ndarray, static: Static) -> np.ndarray:
         """state [B, 7], actions [B, H, 2, K], expert [B] -> the states after each action, float32 [B, H, 7, K]."""
@@ -156,38 +150,40 @@ class EgoModel(torch.nn.Module):
         if np.shape(state) != (batch, 7) or len(shape) != 4 or (shape[0], shape[2]) != (batch, 2) or not shape[1]:
             given = f"{list(np.shape(state))} and {list(shape)}"
             raise InputError(f"a rollout takes states [batch, 7] and actions [batch, steps, 2, plans], not {given}")
-        with torch.inference_mode():
-            network = self.network
-            weights = network.unpack(self.weights[self._tensor(expert, np.int64)])
-            used = network.flags_in_use(weights)
-            ground = Ground(self.scenario, [network.flags[flag] for flag in used], static, self.weights.device)
-            weights = network.restrict(weights, [0, *(flag + 1 for flag in used)])
-            return network.rollout(weights, self._tensor(state), self._tensor(actions), ground).cpu().numpy()
+        if np.shape(expert) != (batch,):
+            raise InputError(f"expert must have shape [{batch}], one for each row, not {list(np.shape(expert))}")
+        ground = self.network.ground(self.scenario, static, batch)
+        state, actions = (np.require(array, np.float32, ("C", "W")) for array in (state, actions))
+        return ego_kernels.rollout(self.network.body, self.weights[expert], ground, state, actions)
 
     def _decide(self, routing: Routing, seen: Observed, held: tuple[Step, ...]) -> Routing:
         """Whose the held steps are: the active expert's, an old one's, a new one's, or nobody's yet."""
-        founder, expert, run = self.routes.founder, int(routing.expert[0]), held[-1].frames
-        streams, parent = routing.streams, None
-        if seen.surprising and streams.lost == self.config.patience - 1 and self._explain(expert, held):
-            return self.start()._replace(run=run)
-        if seen.telling:
-            streams, parent = founder.learn(streams, seen.points)
-        if parent is not None:
-            self._found(int(streams.expert), parent, held)
-            return self.start()._replace(run=run)
-        streams, evidence = self.routes.conclude(routing, streams, seen)
-        if streams.expert != expert:
-            return self._routing(streams, evidence)
-        if evidence.quiet == GRACE:
+        expert, run, streams, evidence = int(routing.expert[0]), held[-1].frames, seen.streams, seen.evidence
+        calm = routing.calm
+        if seen.points is not None:
+            if streams.lost == self.config.patience - 1 and self._explain(expert, held):
+                return self.start()._replace(run=run)
+            streams, parent = self.routes.founder.learn(streams, seen.points)
+            if parent is not None:
+                self._found(int(streams.expert), parent, held)
+                return self.start()._replace(run=run)
+            streams, evidence = self.routes.conclude(seen, streams)
+            if streams.expert != expert:
+                return self._routing(streams, evidence)
+        elif evidence.quiet[0] == GRACE:
+            calm += tuple(step.frames[-2:] for step in held[:-DELAY] if not step.surprising)
+            if len(calm) > min(CALM_BATCH, self.ages[expert] - 2 * self.config.ready_after):
+                self.routes.absorb(self.network, self.weights[expert], expert, np.stack(calm))
+                calm = ()
             self._give(expert, held[:-DELAY])
             held = held[-DELAY:]
-        return self._routing(streams, evidence)._replace(held=held, run=run)
+        return self._routing(streams, evidence)._replace(held=held, run=run, calm=calm)
 
     def _explain(self, expert: int, held: tuple[Step, ...]) -> bool:
         """Train on the surprises if they contradict nothing that the expert knows, as on its first patch of ice."""
         weights, prior, known = self.weights[expert], self.priors[expert], self.replays.windows(expert)
         both = known.join(self._surprises(held))
-        without, including = (float(costs(self.network, weights[None], prior, windows)) for windows in (known, both))
+        without, including = (costs(self.network, weights[None], prior, windows)[0] for windows in (known, both))
         trial = fit(self.network, weights, prior, both, LONG_FIT)
         if trial.cost - without > EXPLAINED * (including - without):
             return False
@@ -196,7 +192,7 @@ class EgoModel(torch.nn.Module):
 
     def _found(self, expert: int, parent: int, held: tuple[Step, ...]) -> None:
         """Start `expert` as a copy of `parent`, and train it on the surprises alone."""
-        self.weights[expert] = self.priors[expert] = self.weights[parent].clone()
+        self.weights[expert] = self.priors[expert] = self.weights[parent]
         windows = self._surprises(held)
         self.ages[expert] = min(len(windows.lengths), self.config.ready_after // 2)
         self._train(expert, windows, LONG_FIT)
@@ -217,49 +213,47 @@ class EgoModel(torch.nn.Module):
                 self._train(expert, self.replays.windows(expert), LONG_FIT if age <= ready_after else SHORT_FIT)
 
     def _train(self, expert: int, windows: Windows, steps: int) -> None:
-        if not self.router.founded.any():
-            self.network.calibrate(windows.frames[:, :2])
+        if not self.fitted_at.any():
+            self.network.calibrate(windows.frames)
             self.routes.founder.found(torch.zeros_like(self.router.prototypes[0]))
         result = fit(self.network, self.weights[expert], self.priors[expert], windows, steps)
         self._adopt(expert, windows, result.weights, result.leverage)
 
-    def _adopt(self, expert: int, windows: Windows, weights: Tensor, leverage: Tensor) -> None:
+    def _adopt(self, expert: int, windows: Windows, weights: np.ndarray, leverage: np.ndarray) -> None:
         self.weights[expert], self.fitted_at[expert], self.missed[expert] = weights, self.ages[expert], 0
         self.replays.keep(expert, windows, leverage)
         self.routes.measure(self.network, weights, expert, raw=bool(self.ages[expert] <= 2 * self.config.ready_after))
 
     def _surprises(self, held: tuple[Step, ...]) -> Windows:
         windows = [self._window(step.frames[-2:]) for step in held if step.surprising]
-        return Windows(*(torch.cat(field) for field in zip(*windows, strict=True)))
+        return Windows.join(*windows)
 
-    def _window(self, frames: Tensor) -> Windows:
-        padding = frames[-1:].expand(self.config.horizon + 1 - len(frames), -1)
-        return Windows(torch.cat([frames, padding])[None], frames.new_tensor([len(frames) - 1]))
+    def _window(self, frames: np.ndarray) -> Windows:
+        padded = frames[np.minimum(np.arange(self.config.horizon + 1), len(frames) - 1)]
+        return Windows(padded[None], np.array([len(frames) - 1]))
 
     def _routing(self, streams: Streams, evidence: Evidence) -> Routing:
-        unsure = (evidence.quiet < WARY) | (self.ages[streams.expert] < 2 * self.config.ready_after)
-        return Routing(streams.expert.cpu().numpy().copy(), unsure.cpu().numpy(), streams, evidence)
+        expert = streams.expert.numpy().copy()
+        unsure = (evidence.quiet < WARY) | (self.ages[expert] < 2 * self.config.ready_after)
+        return Routing(expert, unsure, streams, evidence)
 
     def _frames(
         self, routing: Routing, before: np.ndarray, action: np.ndarray, after: np.ndarray, static: Static, valid: Mask
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The transitions as frames [B, 2, F], which are zero where they are not valid, and `valid` [B]."""
         batch = len(routing.expert)
-        given = {"before": (before, 7), "action": (action, 2), "after": (after, 7)}
+        given = {"before": before, "action": action, "after": after}
         valid = np.asarray(valid, bool)
         if valid.shape != (batch,):
             raise InputError(f"valid must have shape [{batch}], one for each stream, not {list(valid.shape)}")
-        values = np.zeros((batch, CONTEXT.start, 2), np.float32)
-        for (name, (array, size)), place in zip(given.items(), [(STATE, 0), (ACTION, 0), (STATE, 1)], strict=True):
-            if np.shape(array) != (batch, size):
-                raise InputError(f"{name} must have shape [{batch}, {size}], not {list(np.shape(array))}")
-            values[:, place[0], place[1]] = np.where(valid[:, None], array, 0)
-            if not np.isfinite(values).all():
-                raise InputError(f"{name} holds NaN or inf in a valid row")
-        frames = self._tensor(values)
-        frames[:, ACTION] = self.network.usable(frames[:, ACTION])
-        context = Ground(self.scenario, self.network.flags, static, frames.device).context(frames[:, :2])
-        return torch.cat([frames, context.expand(batch, -1, 2)], 1).mT, self._tensor(valid, bool)
-
-    def _tensor(self, values: Any, dtype: Any = np.float32) -> Tensor:
-        return torch.from_numpy(np.require(values, dtype, ("C", "W"))).to(self.weights.device)
+        frames = np.zeros((batch, 2, self.network.features), np.float32)
+        places = frames[:, 0, STATE], frames[:, 0, ACTION], frames[:, 1, STATE]
+        for (name, array), place in zip(given.items(), places, strict=True):
+            if np.shape(array) != place.shape:
+                raise InputError(f"{name} must have shape {list(place.shape)}, not {list(np.shape(array))}")
+            np.copyto(place, array, where=valid[:, None])
+        if not np.isfinite(frames).all():
+            name = next(name for name, place in zip(given, places, strict=True) if not np.isfinite(place).all())
+            raise InputError(f"{name} holds NaN or inf in a valid row")
+        ego_kernels.complete(self.network.body, self.network.ground(self.scenario, static, batch), frames)
+        return frames, valid

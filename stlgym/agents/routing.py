@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stlgym.agents.ego_network import ACTION, CONTEXT, TIME_UNIT, EgoNetwork
+from stlgym.agents.ego_kernels import BATTERY, COS, PLAIN, VX, VY
+from stlgym.agents.ego_network import ACTION, EgoNetwork, Stored, Windows
 from stlgym.nn.founding import Founder, Streams
 from stlgym.nn.router import PrototypeRouter
 
@@ -24,22 +25,23 @@ MEMORY = 0.8  # of the evidence, for each surprising step
 GRACE = 40  # unsurprising steps in a row that end a suspicion
 WARY = 10  # steps for which a surprise makes a stream unsure
 PROBES = 256
+CALM_BATCH = 64  # unsurprising steps move the prototype this many at a time, to spare calls of torch
 
 
 class Step(NamedTuple):
     """One transition of the training stream that no expert has been given yet."""
 
-    frames: Tensor  # [2 to H + 1, F]: it ends this run of consecutive frames
+    frames: np.ndarray  # [2 to H + 1, F]: it ends this run of consecutive frames
     error: float  # the active expert's relative error on it
     surprising: bool
 
 
 class Evidence(NamedTuple):
-    """What each stream has seen since it began to suspect a shift, or else on its last step."""
+    """What each stream has seen since it began to suspect a shift."""
 
-    inputs: Tensor  # [B, 5, 5]: the sum of x x^T, with x of length 1
-    errors: Tensor  # [B, M, 5, outputs]: the sum of x error^T
-    quiet: Tensor  # [B]: steps since the last surprise; GRACE when no shift is suspected
+    inputs: np.ndarray  # [B, 5, 5]: the sum of x x^T, with x of length 1
+    errors: np.ndarray  # [B, M, 5, outputs]: the sum of x error^T
+    quiet: np.ndarray  # [B]: steps since the last surprise; GRACE when no shift is suspected
 
 
 class Routing(NamedTuple):
@@ -50,98 +52,113 @@ class Routing(NamedTuple):
     streams: Streams
     evidence: Evidence
     held: tuple[Step, ...] = ()  # of the training stream: steps that wait until it is clear whose they are
-    run: Tensor | None = None  # of the training stream: its latest consecutive frames
+    run: np.ndarray | None = None  # of the training stream: its latest consecutive frames
+    calm: tuple[np.ndarray, ...] = ()  # of the training stream: steps [2, F] that have yet to move the prototype
 
 
 class Observed(NamedTuple):
     """One step of B streams, weighed."""
 
-    points: Tensor  # [B, M, D]: the embedding as each expert completes it
+    error: np.ndarray  # [B]: the active expert's relative error
+    surprising: np.ndarray  # [B] bool: this step alone lies beyond the active expert's threshold
     evidence: Evidence
-    surprising: Tensor  # [B] bool: this step alone lies beyond the active expert's threshold
-    telling: Tensor  # [B] bool: the step counts for or against a shift
-    error: Tensor  # [B]: the active expert's relative error
+    streams: Streams  # with the counts of a suspicion that has ended set to 0
+    points: Tensor | None = None  # [B, M, D]: the embedding as each expert completes it; None if no step is surprising
 
 
-def choose_rows(chosen: Tensor, these: tuple[Tensor, ...], others: tuple[Tensor, ...]) -> list[Tensor]:
-    """Field by field, the rows of `these` where `chosen` [B] is set and of `others` elsewhere."""
-    return [a.where(chosen.view(-1, *[1] * (a.dim() - 1)), b) for a, b in zip(these, others, strict=True)]
+def _choose(chosen: np.ndarray, these: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The rows of `these` where `chosen` [B] is set, and of `others` elsewhere."""
+    return np.where(chosen.reshape(-1, *[1] * (these.ndim - 1)), these, others)
 
 
 class DynamicsRouter(torch.nn.Module):
     """A `PrototypeRouter` and its `Founder`, fed with embeddings of the ego's dynamics."""
 
-    responses: Tensor  # [M, 5, outputs]
-    probes: Tensor  # [4, PROBES]: velocities and actions
+    responses = Stored()  # [M, 5, outputs]
+    probes = Stored()  # [PROBES, 4]: velocities and actions
+    tolerances = Stored()  # [M]: an error below this cannot carry the embedding past the expert's threshold
 
-    def __init__(
-        self, car: bool, experts: int, gamma: float | None, generator: torch.Generator, **founding: Any
-    ) -> None:
+    def __init__(self, car: bool, experts: int, gamma: float | None, rng: np.random.Generator, **founding: Any) -> None:
         super().__init__()
         self.outputs = 2 + car
         router = PrototypeRouter(5 * self.outputs, experts, gamma=gamma, start_empty=True)
         self.founder = Founder(router, **founding)
-        self.register_buffer("responses", torch.zeros(experts, 5, self.outputs))
-        probes = 1.4 * torch.rand(4, PROBES, generator=generator) - 0.7
+        self.responses, self.tolerances = np.zeros((experts, 5, self.outputs)), np.zeros(experts)
+        self.probes = probes = rng.uniform(-0.7, 0.7, (PROBES, 4))
         if car:  # it mostly drives forwards, and hardly slips
-            probes[0], probes[1] = probes[0].abs(), probes[1] / 10
-        self.register_buffer("probes", probes)
+            probes[:, 0], probes[:, 1] = abs(probes[:, 0]), probes[:, 1] / 10
 
     def no_evidence(self, batch: int) -> Evidence:
-        zeros = self.responses.new_zeros
-        return Evidence(zeros(batch, 5, 5), zeros(batch, *self.responses.shape), zeros(batch) + GRACE)
+        return Evidence(np.zeros((batch, 5, 5)), np.zeros((batch, *self.responses.shape)), np.full(batch, GRACE))
 
-    def embed(self, responses: Tensor) -> Tensor:
+    def embed(self, responses: np.ndarray) -> Tensor:
         """[..., 5, outputs] -> [..., D]."""
-        return self.founder.router.embed(SCALE * responses.flatten(-2))
+        return self.founder.router.embed(torch.from_numpy(SCALE * responses).flatten(-2))
 
     def observe(
-        self, network: EgoNetwork, weights: Tensor, routing: Routing, frames: Tensor, valid: Tensor
+        self, network: EgoNetwork, weights: np.ndarray, routing: Routing, frames: np.ndarray, valid: np.ndarray
     ) -> Observed:
         """Weigh one step. weights [M, P], frames [B, 2, F], valid [B].
 
         A suspicion starts its evidence afresh, so that no step from before a shift is in it. It then counts surprising
         steps only, since gentle driving cannot tell a slippery floor from a good one.
         """
-        columns, old = frames.permute(1, 2, 0)[None], routing.evidence
-        rows, expert = torch.arange(len(frames), device=frames.device), routing.streams.expert
-        errors = network.errors(weights, columns).permute(2, 0, 1)  # [B, M, all outputs]
-        x = torch.nn.functional.normalize(network.inputs(columns[:, 0])[0].T, dim=1)  # [B, 5]
-        inputs, products = x[:, :, None] * x[:, None], x[:, None, :, None] * errors[:, :, None, : self.outputs]
-        alone = self.embed(self.responses + products / (1 + RIDGE))
-        misfit = self.founder.distances(alone) > self.founder.thresholds()  # [B, M]
-        surprising = valid & misfit[rows, expert]
+        old, rows = routing.evidence, np.arange(len(frames))
+        errors = network.errors(weights, Windows.of_steps(frames)).swapaxes(0, 1)  # [B, M, all outputs]
+        error = np.linalg.norm(errors[rows, routing.expert], axis=1)
+        surprising = valid & (error > self.tolerances[routing.expert])
+        waited = old._replace(quiet=np.minimum(old.quiet + valid, GRACE))
+        if surprising.any():
+            x = network.directions(frames)  # [B, 5]
+            products = x[:, None, :, None] * errors[:, :, None, : self.outputs]
+            alone = self.embed(self.responses + products / (1 + RIDGE))
+            misfit = self.founder.distances(alone) > self.founder.thresholds()  # [B, M]
+            surprising &= misfit.numpy()[rows, routing.expert]
+        if not surprising.any():
+            return Observed(error, surprising, waited, routing.streams)
         suspicious = old.quiet < GRACE
-        error, telling = errors[rows, expert].norm(dim=1), surprising | (valid & ~suspicious)
-        if not (suspicious | surprising).any():
-            return Observed(alone, old, surprising, telling, error)
         memory = (MEMORY * suspicious)[:, None, None]
-        new = (memory * old.inputs + inputs, memory[:, None] * old.errors + products, torch.zeros_like(old.quiet))
-        evidence = Evidence(*choose_rows(surprising, new, old._replace(quiet=(old.quiet + valid).clamp(max=GRACE))))
-        ridge = RIDGE * new[0].diagonal(dim1=1, dim2=2).sum(1)[:, None, None] * torch.eye(5, device=frames.device)
-        corrections = torch.linalg.inv_ex(new[0] + ridge).inverse[:, None] @ new[1]
+        inputs, products = memory * old.inputs + x[:, :, None] * x[:, None], memory[:, None] * old.errors + products
+        ridge = RIDGE * inputs.trace(axis1=1, axis2=2)[:, None, None] * np.eye(5)
+        fitted = self.embed(self.responses + np.linalg.solve((inputs + ridge)[:, None], products))
         # Errors of opposite sign cancel in the fit, so an expert that misses this very step is judged by it.
-        points = alone.where(misfit[..., None], self.embed(self.responses + corrections))
-        return Observed(points, evidence, surprising, telling, error)
+        points = alone.where(misfit[..., None], fitted)
+        new = Evidence(inputs, products, np.zeros_like(old.quiet))
+        evidence = Evidence(*(_choose(surprising, *pair) for pair in zip(new, waited, strict=True)))
+        goes_on, streams = torch.from_numpy(suspicious), routing.streams
+        streams = streams._replace(lead=streams.lead * goes_on, lost=streams.lost * goes_on)
+        return Observed(error, surprising, evidence, streams, points)
 
-    def conclude(self, routing: Routing, streams: Streams, seen: Observed) -> tuple[Streams, Evidence]:
-        """Take the founder's step where it was telling. A switch or a long quiet ends a suspicion."""
-        streams = Streams(*choose_rows(seen.telling, streams, routing.streams))
-        quiet = seen.evidence.quiet.masked_fill(streams.expert != routing.streams.expert, GRACE)
-        suspicious = quiet < GRACE
-        streams = streams._replace(lead=streams.lead * suspicious, lost=streams.lost * suspicious)
-        return streams, seen.evidence._replace(quiet=quiet)
+    def conclude(self, seen: Observed, streams: Streams) -> tuple[Streams, Evidence]:
+        """Take the founder's step in the rows that were surprised. A switch ends a suspicion."""
+        surprising = torch.from_numpy(seen.surprising)
+        streams = Streams(*(new.where(surprising, old) for new, old in zip(streams, seen.streams, strict=True)))
+        switched = (streams.expert != seen.streams.expert).numpy()
+        return streams, seen.evidence._replace(quiet=np.where(switched, GRACE, seen.evidence.quiet))
 
-    def measure(self, network: EgoNetwork, weights: Tensor, expert: int, raw: bool) -> None:
+    def absorb(self, network: EgoNetwork, weights: np.ndarray, expert: int, frames: np.ndarray) -> None:
+        """Move an expert's prototype and threshold by steps [N, 2, F] that did not surprise it."""
+        errors = network.errors(weights[None], Windows.of_steps(frames))[0, :, None, : self.outputs]
+        products = network.directions(frames)[:, :, None] * errors
+        self.founder.absorb(expert, self.embed(self.responses[expert] + products / (1 + RIDGE)))
+        self._set_tolerance(expert)
+
+    def measure(self, network: EgoNetwork, weights: np.ndarray, expert: int, raw: bool) -> None:
         """Take an expert's response anew after training, and carry its prototype along: learning is not a shift."""
-        frames = self.probes.new_zeros(1, 2, CONTEXT.start + 1 + len(network.flags), PROBES)
-        frames[:, :, 2:4], frames[:, :, ACTION] = self.probes[:2] * network.unit * TIME_UNIT, self.probes[2:]
-        frames[:, :, [4, 6, CONTEXT.start]] = 1  # heading along x, a full battery, plain ground
+        frames = np.zeros((PROBES, 2, network.features), np.float32)
+        frames[..., [VX, VY]] = self.probes[:, None, :2] * network.body.speed_unit
+        frames[..., ACTION], frames[..., [COS, BATTERY, PLAIN]] = self.probes[:, None, 2:], 1
         # Each probe is said to end where it began, so its error is minus the predicted change.
-        changes = -network.errors(weights[None], frames)[0, : self.outputs].T  # [PROBES, outputs]
-        x = torch.nn.functional.normalize(network.inputs(frames[:, 0])[0].T, dim=1)
-        response = torch.linalg.solve(x.T @ x, x.T @ changes)
+        changes = -network.errors(weights[None], Windows.of_steps(frames))[0, :, : self.outputs]
+        x = network.directions(frames)
+        response = np.linalg.solve(x.T @ x, x.T @ changes)
         router = self.founder.router
         offset = 0 if raw else router.prototypes[expert] - self.embed(self.responses[expert])
         router.prototypes[expert] = router.embed(self.embed(response) + offset)
         self.responses[expert] = response
+        self._set_tolerance(expert)
+
+    def _set_tolerance(self, expert: int) -> None:
+        """By the triangle inequality, since clipping to the ball stretches no distance."""
+        offset = (self.embed(self.responses[expert]) - self.founder.router.prototypes[expert]).norm()
+        self.tolerances[expert] = float(self.founder.thresholds()[expert] - offset) / SCALE

@@ -123,7 +123,7 @@ class Founder(nn.Module):
         if not self.router.founded.any():
             return self.found(points[0]), None
         if self._trusting:
-            self.absorb(int(stream.expert), points[int(stream.expert)])
+            self.absorb(int(stream.expert), points[stream.expert])
             return stream, None
         stream = self.follow(stream, p)
         expert, nearest = int(stream.expert), int(stream.rival)
@@ -133,21 +133,22 @@ class Founder(nn.Module):
             self._activate(expert)
         self._held = [*self._held[-self.window :], points[expert]] if stream.calm > self.window else []
         if len(self._held) > self.window:
-            self.absorb(expert, self._held[0])
+            self.absorb(expert, self._held[0][None])
         return stream, None
 
+    @torch.no_grad()
     def absorb(self, expert: int, p: Tensor) -> None:
-        """Move the expert's prototype towards p [D], and its threshold towards the spread of its points."""
-        router, chosen = self.router, torch.tensor([[expert]], device=p.device)
-        router.record(chosen, router.attachment_loss(p[None], chosen))
-        squared = (p - router.prototypes[expert]).square().sum()
-        points = router.counts[expert].clamp(1, SPREAD_MEMORY)
+        """Move the expert's prototype towards points p [N, D] that are known to be its own, and its threshold too."""
+        router, chosen = self.router, torch.full((len(p), 1), expert, device=p.device)
+        router.record(chosen, router.attachment_loss(p, chosen))
+        squared = (p - router.prototypes[expert]).square().sum(1)
+        points = (router.counts[expert] + len(p) - 1).clamp(1, max(SPREAD_MEMORY, len(p)))
         if not self._trusting:
             # Points just inside the threshold would widen it, which would let in farther ones: cap their say.
             squared = squared.minimum((OUTLYING * self.thresholds()[expert] / self.margin) ** 2)
             points = points.clamp(min=SPREAD_MEMORY // 5)
-        self.spread[expert] += (squared - self.spread[expert]) / points
-        router.update(p[None], chosen)
+        self.spread[expert] += (squared - self.spread[expert]).sum() / points
+        router.update(p, chosen)
 
     def found(self, p: Tensor, parent: int | None = None) -> Streams:
         """Start an expert at p [D] with its parent's spread. Returns the training stream, now on that expert."""

@@ -115,9 +115,8 @@ def test_no_window_holds_two_episodes(trained, announced):
 def test_no_replay_holds_a_step_of_another_task(trained):
     model = trained.model
     for expert in (0, 1):
-        frames, lengths = model.replays.windows(expert)
-        errors = model.network.errors(model.weights[[expert]], frames.permute(1, 2, 0)[None], lengths[None, None])
-        assert errors.abs().max() < 0.02
+        errors = model.network.errors(model.weights[[expert]], model.replays.windows(expert))
+        assert abs(errors).max() < 0.02
 
 
 @pytest.mark.parametrize("hazards", [0, 3, 2])
@@ -169,9 +168,12 @@ def test_bad_input_is_named(trained):
         EgoConfig(replay=3)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_it_learns_and_routes_on_cuda():
-    driver = Driver("crossing", device="cuda")
-    for rotation, expert in [(0, 0), (90, 1), (0, 0)]:
-        driver.shift(rotation=rotation)
-        assert driver.run(100)[-1] == expert and driver.error() < 0.02
+def test_a_rollout_depends_on_no_other_row_or_plan(trained):
+    model, now, rng = trained.model, trained.percept(), np.random.default_rng(0)
+    static = {name: value + rng.normal(size=3) for name, value in now.static.items()}
+    states, plans, experts = now.ego + rng.normal(size=(3, 7)), rng.normal(size=(3, 10, 2, 150)), np.array([1, 0, 1])
+    together = model.rollout(states, plans, experts, static)
+    for row, plan in [(0, 0), (1, 70), (2, 149)]:
+        own = {name: value[[row]] for name, value in static.items()}
+        alone = model.rollout(states[[row]], plans[[row]][..., [plan]], experts[[row]], own)
+        np.testing.assert_array_equal(alone[0, ..., 0], together[row, ..., plan])
