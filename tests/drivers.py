@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 ROUTES = {"delivery": ["key", "a", "b", "c"], "patrol": ["a", "b"], "escort": ["leader"]}
-SPEEDS = {"reach_avoid": 1.4, "crossing": 0.95, "ice_run": 0.9}  # under the lowest limit of each spec
+SPEEDS = {"reach_avoid": 1.4, "crossing": 0.95, "continual_crossing": 0.95, "ice_run": 0.9}  # under every limit
 
 
 def place(signals, name):

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,11 +11,13 @@ from gymnasium import spaces
 
 from stlgym.envs.fused import FINE, NO_ROOM, run_blocks
 from stlgym.envs.options import ResetNeeded, SpecSource, check_flags, episode_spec
+from stlgym.envs.stream import Stream, read_stream_options
 from stlgym.envs.threads import Crew, count_shares
 from stlgym.errors import InputError, ScenarioError, SpecError, is_whole
 from stlgym.sim.loading import load_scenario, scenario_keywords, unknown_keyword
 from stlgym.sim.scenario import Scenario
 from stlgym.sim.sensing import OBSERVATION_BOUND
+from stlgym.sim.shifts import Schedule
 from stlgym.sim.simulator import Seed, Simulator, aligned_zeros, read_actions
 from stlgym.sim.state import LANES
 from stlgym.sim.vehicles import MANOEUVRES
@@ -95,6 +97,7 @@ class Episodes:
             raise InputError(f"{asked} would not fit in memory: their product may be {MAX_SAMPLES:,} at most")
         self.simulator = simulator = Simulator(self.scenario, size)
         self.size, self.discrete, self.started = simulator.num_envs, discrete, False
+        self.stream = Stream(simulator) if self.scenario.shifts else None
         self.tracker = tracker = Tracker(
             self.stl.program(simulator.signal_rows),
             self.size,
@@ -157,15 +160,32 @@ class Episodes:
             raise InputError(f"the action must be {wanted} ({choices}), not {actions!r:.80}")
         self.actions[:, 0] = values
 
-    def step(self) -> np.ndarray:
-        """Step under `actions`. A lane whose `tracker.control` was set to RESTART begins its next episode instead."""
+    def step(self, restarting: np.ndarray | None = None) -> np.ndarray:
+        """Step under `actions`. The lanes that are `restarting` [B] begin their next episode instead."""
         observations = np.empty(self.shape, np.float32)
+        if self.stream is not None:
+            self.stream.advance(restarting)
+        if restarting is None:
+            self._run(observations, is_step=True)
+            return observations
+        control = self.tracker.control[: self.size]
+        control[restarting] = RESTART
         self._run(observations, is_step=True)
+        control[:] = STEP
         return observations
 
-    def reset(self, seed: Seed, chosen: np.ndarray | None = None, observations: np.ndarray | None = None) -> np.ndarray:
+    def reset(
+        self,
+        seed: Seed,
+        chosen: np.ndarray | None = None,
+        observations: np.ndarray | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> np.ndarray:
         """Begin the next episode in all lanes, or in those `chosen` [B], whose rows of `observations` are replaced."""
-        self.simulator.seed(seed, chosen)
+        place = read_stream_options(options, self.scenario, self.size) if options else {}
+        seeded = self.simulator.seed(seed, chosen)
+        if self.stream is not None:
+            self.stream.begin(np.ones(self.size, bool) if chosen is None else chosen, seeded, place)
         control = self.tracker.control[: self.size]
         control[:] = RESTART if chosen is None else np.where(chosen, RESTART, HOLD)
         observations = np.empty(self.shape, np.float32) if observations is None else observations
@@ -219,6 +239,16 @@ class EpisodesFace:
         """What each number of the obligation state is."""
         return self.episodes.tracker.feature_names
 
+    @property
+    def tasks(self) -> tuple[int, ...]:
+        """The tasks among which to share out episodes: none without shifts, and just one if `task=` pins it."""
+        shifts, task = self.scenario.shifts, self.scenario.task
+        return tuple(range(len(shifts.tasks) if shifts else 0)) if task is None else (task,)
+
+    @property
+    def schedule(self) -> Schedule | None:
+        return self.episodes.stream.schedule if self.episodes.stream else None
+
     def signals(self, index: int = 0) -> dict[str, np.ndarray]:
         """The true signals [T] of the episode so far, with the true modes and which movers were seen."""
         # In the float64 in which the spec was scored.
@@ -226,4 +256,6 @@ class EpisodesFace:
 
     def set_vehicle(self, **values: Any) -> None:
         """Change the dynamics from now on, and tell no one. With no values, restore the scenario's vehicle."""
+        if self.episodes.stream is not None:
+            raise InputError("set_vehicle: this env's shifts set its vehicle: make it with shifts=None")
         self.episodes.simulator.set_vehicle(**values)

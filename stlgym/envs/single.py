@@ -9,6 +9,7 @@ import numpy as np
 
 from stlgym.envs.episodes import Episodes, EpisodesFace
 from stlgym.envs.options import ONLY_LANE, ResetNeeded, check_reset_options, check_seed
+from stlgym.envs.stream import STREAM_OPTIONS
 from stlgym.errors import InputError
 from stlgym.sim.scenario import Scenario
 from stlgym.stl.tracker import COST, ENDED, REWARD, SUCCESS
@@ -38,16 +39,18 @@ class STLEnv(EpisodesFace, gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
         check_seed(seed)
-        check_reset_options(options)
+        check_reset_options(options, STREAM_OPTIONS)
+        observation = self.episodes.reset(seed, options=options)[0]
         super().reset(seed=None if seed is None else int(seed))
-        self._running = False
-        observation = self.episodes.reset(seed)[0]
         self._running = True
         if self._view is not None:
             self._view.restart()
         if self.render_mode == "human":
             self.render()
-        return observation, {"cost": 0.0, "costs": np.zeros(len(self.stl.names))}
+        info: dict[str, Any] = {"cost": 0.0, "costs": np.zeros(len(self.stl.names))}
+        if self.episodes.stream is not None:
+            info["task"] = self.episodes.stream.tasks.item()
+        return observation, info
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         episodes = self.episodes
@@ -63,6 +66,8 @@ class STLEnv(EpisodesFace, gym.Env):
         values = results.tolist()
         reward, ended = values[REWARD], values[ENDED] != 0
         info = {"cost": values[COST], "costs": results[episodes.costs].copy()}
+        if episodes.stream is not None:
+            info["task"] = episodes.stream.tasks.item()
         if ended:
             self._running = False
             robustness = episodes.tracker.robustness(ONLY_LANE)

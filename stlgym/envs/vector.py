@@ -9,10 +9,11 @@ from gymnasium.vector.utils import batch_space
 
 from stlgym.envs.episodes import Episodes, EpisodesFace
 from stlgym.envs.options import ResetNeeded, check_reset_options
+from stlgym.envs.stream import STREAM_OPTIONS
 from stlgym.errors import InputError, is_whole
 from stlgym.sim.scenario import Scenario
 from stlgym.sim.simulator import Seed
-from stlgym.stl.tracker import COST, ENDED, RESTART, REWARD, STEP, SUCCESS
+from stlgym.stl.tracker import COST, ENDED, REWARD, SUCCESS
 
 Infos = dict[str, Any]
 SCORED_AT_ONCE = 4096  # episodes; their histories are copied for it
@@ -21,10 +22,6 @@ SCORED_AT_ONCE = 4096  # episodes; their histories are copied for it
 def _masked(mask: np.ndarray, **values: Any) -> Infos:
     """Gymnasium's vector infos: `_key` says which envs have `key`."""
     return values | {f"_{key}": mask.copy() for key in values}
-
-
-def _cost_infos(cost: np.ndarray, costs: np.ndarray, mask: np.ndarray) -> Infos:
-    return {"cost": cost, "_cost": mask.copy(), "costs": costs, "_costs": mask.copy()}
 
 
 def _autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
@@ -61,29 +58,29 @@ class STLVectorEnv(EpisodesFace, VectorEnv):
         self._latest: np.ndarray | None = None  # the observations, kept only for a reset of some envs
 
     def reset(self, *, seed: Seed = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, Infos]:
-        check_reset_options(options, ("reset_mask",))
-        chosen = self._read_mask(options["reset_mask"]) if options else self._everyone
+        check_reset_options(options, ("reset_mask", *STREAM_OPTIONS))
+        chosen = self._read_mask(options["reset_mask"]) if options and "reset_mask" in options else self._everyone
         if chosen.all():
-            observations = self.episodes.reset(seed)
+            observations = self.episodes.reset(seed, options=options)
         elif not self.episodes.started:
             raise ResetNeeded("the first reset() must be of every env, with no reset_mask")
         elif self._latest is None:
             raise InputError("a reset_mask needs an env that was made with autoreset_mode=AutoresetMode.DISABLED")
         else:
-            observations = self.episodes.reset(seed, chosen, self._latest.copy())
+            observations = self.episodes.reset(seed, chosen, self._latest.copy(), options)
         if is_whole(seed):
             super().reset(seed=int(seed))  # type: ignore[arg-type]
         if self._waiting is not None:
             self._waiting = self._waiting & ~chosen if (self._waiting & ~chosen).any() else None
         self._keep(observations)
-        return observations, _cost_infos(
+        return observations, self._infos(
             np.zeros(self.num_envs), np.zeros((self.num_envs, len(self.stl.names))), chosen
         )
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Infos]:
         observations, outcome = self._step(actions), self.episodes.outcome[: self.episodes.costs.stop].copy()
         rewards, ended = outcome[REWARD], outcome[ENDED].astype(bool)
-        infos = _cost_infos(outcome[COST], outcome[self.episodes.costs].T, self._everyone)
+        infos = self._infos(outcome[COST], outcome[self.episodes.costs].T, self._everyone)
         if np.count_nonzero(ended):
             tracker, robustness = self.episodes.tracker, np.zeros(self.num_envs)
             lanes = np.flatnonzero(ended)
@@ -107,22 +104,22 @@ class STLVectorEnv(EpisodesFace, VectorEnv):
             fix = "call reset(options={'reset_mask': terminated}) before step()"
             raise ResetNeeded(f"the episode of env {waiting.argmax()} has ended and autoreset is off: {fix}")
         episodes.set_actions(actions, (self.num_envs,))
-        if waiting is None:
-            return episodes.step()
-        control = episodes.tracker.control[: self.num_envs]
-        control[waiting] = RESTART
-        observations = episodes.step()
-        control[:], self._waiting = STEP, None
-        return observations
+        self._waiting = None
+        return episodes.step(waiting)
+
+    def _infos(self, cost: np.ndarray, costs: np.ndarray, mask: np.ndarray) -> Infos:
+        infos = {"cost": cost, "_cost": mask.copy(), "costs": costs, "_costs": mask.copy()}
+        stream = self.episodes.stream
+        return infos if stream is None else infos | _masked(mask, task=stream.tasks * mask)
 
     def _restart_now(self, ended: np.ndarray, observations: np.ndarray, infos: Infos) -> Infos:
         """An ended env's info moves to `final_info`, but its cost also stays where learners read it at every step."""
         final_observations = np.full(self.num_envs, None, object)
         final_observations[ended] = np.fromiter(observations[ended], object)
         final = {key: infos.pop(key) for key in ("is_success", "robustness")}
-        final |= {"cost": infos["cost"] * ended, "costs": infos["costs"] * ended[:, None]}
+        final |= {key: (infos[key].T * ended).T for key in ("cost", "costs", "task") if key in infos}
         self.episodes.reset(None, ended, observations)
-        running = _cost_infos(infos["cost"], infos["costs"], self._everyone)
+        running = self._infos(infos["cost"], infos["costs"], self._everyone)
         return running | _masked(ended, final_obs=final_observations, final_info=_masked(ended, **final))
 
     def _keep(self, observations: np.ndarray) -> None:

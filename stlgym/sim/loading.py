@@ -21,7 +21,7 @@ SHORTHANDS = {
     "reckless": ("movers", "reckless"),
     "mover_speed": ("movers", "speed"),
 }
-BARE_VALUES = {"movers": "count", "vehicle": "kind"}  # movers=20 is movers={"count": 20}
+BARE_VALUES = {"movers": "count", "vehicle": "kind", "shifts": "order"}  # movers=20 is movers={"count": 20}
 EXPECTED = {
     "float_type": "a number, without quotes",
     "int_type": "a whole number, without quotes",
@@ -119,6 +119,8 @@ def _plain(value: Any) -> Any:
     """NumPy's numbers and arrays as Python's."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
@@ -135,6 +137,8 @@ def _expand(keyword: str, value: Any, scenario: Scenario) -> dict[str, Any]:
         return {table: {field: value}}
     if keyword in scenario.shapes and keyword not in Scenario.model_fields:
         return {"shapes": {keyword: value if value is None or isinstance(value, dict) else {"count": value}}}
+    if keyword == "shifts" and isinstance(value, list | tuple):
+        return {"shifts": {"tasks": value}}
     if keyword in BARE_VALUES and isinstance(value, int | float | str):
         return {keyword: {BARE_VALUES[keyword]: value}}
     if keyword not in (known := scenario_keywords(scenario)):
@@ -162,14 +166,17 @@ def _fix(word: str, known: list[str]) -> str:
 def _table_at(model: Any, path: tuple[Any, ...]) -> Any:
     """The model of the table that a path of keys leads to."""
     for key in path:
-        field = get_args(model)[1] if get_args(model) else model.model_fields[key].annotation
+        members = get_args(model)  # of a list of tables, or of a dict of them
+        field = members[isinstance(key, str)] if members else model.model_fields[key].annotation
         model = get_args(field)[0] if type(None) in get_args(field) else field
     return model
 
 
 def _describe(model: type[Table], error: Any) -> str:
     kind, path, value = error["type"], error["loc"], error["input"]
-    field = ".".join(key for key in path if isinstance(key, str))
+    while path and isinstance(path[-1], int) and kind != "model_type":  # a place in a pair of numbers
+        path = path[:-1]
+    field = ".".join(map(str, path))
     if kind == "extra_forbidden":
         known = list(_table_at(model, path[:-1]).model_fields)
         if len(path) > 1 and path[-1] in model.model_fields:

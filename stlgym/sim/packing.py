@@ -1,12 +1,14 @@
 """A scenario as the flat tables that the kernels read."""
 
 import math
+from collections.abc import Mapping
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from stlgym.sim.percept import observation_slices
-from stlgym.sim.scenario import SHAPE_SIGNALS, Leader, Member, Placed, Scenario, Vehicle
+from stlgym.sim.scenario import SHAPE_SIGNALS, Leader, Member, Placed, Scenario
 from stlgym.sim.state import EGO, HUGE, MOVER, MOVER_SETTINGS, SETTINGS, SHAPE, SHAPE_SETTINGS
 
 LOOK_AHEAD = 1.3  # the length of a mover's ray, in turning radii at its present speed
@@ -52,18 +54,18 @@ def mover_behaviours(scenario: Scenario) -> list[Leader]:
     return [*crowd, scenario.leader] if scenario.leader else crowd
 
 
-def vehicle_rows(vehicle: Vehicle) -> dict[str, float]:
-    """The fields of the ego's state that hold its dynamics."""
+def vehicle_rows(vehicle: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of the ego's state that hold its dynamics, from a Vehicle's values: numbers, or arrays [..., B]."""
     return {
-        "thrust": vehicle.acceleration,
-        "drag": vehicle.acceleration / vehicle.top_speed,
-        "curvature": 1 / vehicle.turn_radius,
-        "traction": 2 * vehicle.acceleration * vehicle.grip,
-        "inverse_mass": 1 / vehicle.mass,
-        "mix_cos": vehicle.gain * math.cos(math.radians(vehicle.rotation)),
-        "mix_sin": vehicle.gain * math.sin(math.radians(vehicle.rotation)),
-        "wind_x": vehicle.wind[0],
-        "wind_y": vehicle.wind[1],
+        "thrust": vehicle["acceleration"],
+        "drag": vehicle["acceleration"] / vehicle["top_speed"],
+        "curvature": 1 / vehicle["turn_radius"],
+        "traction": 2 * vehicle["acceleration"] * vehicle["grip"],
+        "inverse_mass": 1 / vehicle["mass"],
+        "mix_cos": vehicle["gain"] * np.cos(np.radians(vehicle["rotation"])),
+        "mix_sin": vehicle["gain"] * np.sin(np.radians(vehicle["rotation"])),
+        "wind_x": vehicle["wind"][0],
+        "wind_y": vehicle["wind"][1],
     }
 
 

@@ -4,13 +4,16 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from stlgym.errors import suggest
+from stlgym.errors import is_whole, suggest
 
 MAX_SHAPES = 256
 MAX_MOVERS = 256
 MAX_STEPS = 100_000
+MAX_TASKS = 64
+MAX_ELAPSED = 10**15  # steps in an env's life
 MAX_NUMBER = 10_000  # the state is float32, which resolves a millimetre at this size
 
+ORDERS = ("fixed", "random", "adversarial")
 MOVER_MODES = ("cruise", "accelerate", "left", "right")
 SHAPE_SIGNALS = {
     "point": ("x", "y"),
@@ -38,6 +41,14 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     if bounds[0] > bounds[1]:
         raise ValueError(f"a range is [low, high]: write [{bounds[1]:g}, {bounds[0]:g}]")
     return bounds
+
+
+def _as_order(value: Any) -> Any:
+    listed = isinstance(value, list | tuple) and value and all(is_whole(task) and task >= 0 for task in value)
+    if not listed and value not in ORDERS:
+        choices = ", ".join(f'"{order}"' for order in ORDERS)
+        raise ValueError(f"write {choices} or the tasks' numbers, such as [0, 1, 0], not {value!r:.80}")
+    return value
 
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-MAX_NUMBER, le=MAX_NUMBER)]
@@ -73,6 +84,39 @@ class Vehicle(Table):
     mass: Positive = 1.0  # divides thrust and drag
     rotation: Number = 0.0  # turns the action anticlockwise
     wind: tuple[Number, Number] = (0.0, 0.0)  # m/s^2
+
+
+class Task(Table):
+    """The vehicle's values that differ in one task."""
+
+    grip: Size | None = None
+    gain: Size | None = None
+    mass: Positive | None = None
+    rotation: Number | None = None
+    wind: tuple[Number, Number] | None = None
+
+
+class Shifts(Table):
+    """Unannounced changes of task. Steps are counted across an env's episodes."""
+
+    tasks: tuple[Task, ...] = ()
+    every: Annotated[int, Field(strict=True, ge=1, le=MAX_ELAPSED)] = 2000  # steps from one shift to the next
+    order: Annotated[str | tuple[int, ...], BeforeValidator(_as_order)] = "fixed"
+    when: Literal["between", "within"] = "between"  # episodes
+    drift: Annotated[int, Field(strict=True, ge=0)] = 0  # steps that a shift takes
+    seed: Annotated[int, Field(strict=True, ge=0)] = 0  # of a random order
+
+    @model_validator(mode="after")
+    def _is_a_schedule(self) -> Self:
+        count = len(self.tasks)
+        if not 2 <= count <= MAX_TASKS:
+            example = 'tasks = [{}, { mass = 2 }] in a file, or shifts=[{}, {"mass": 2}]'
+            raise ValueError(f"list 2 to {MAX_TASKS} tasks, not {count}, as in {example}")
+        if not isinstance(self.order, str) and max(self.order) >= count:
+            raise ValueError(f"order names task {max(self.order)}, but the tasks are numbered 0 to {count - 1}")
+        if self.drift > self.every:
+            raise ValueError(f"a drift of {self.drift} steps would outlast every = {self.every}: shorten it")
+        return self
 
 
 class Battery(Table):
@@ -189,7 +233,17 @@ class Scenario(Table):
     movers: Movers | None = None
     leader: Leader | None = None
     sensing: Sensing = Sensing()
+    shifts: Shifts | None = None
+    task: Annotated[int, Field(strict=True, ge=0)] | None = None  # pins one of the shifts' tasks
     source: str = "scenario"  # the file, for messages
+
+    @model_validator(mode="after")
+    def _task_exists(self) -> Self:
+        if self.task is not None and self.shifts is None:
+            raise ValueError("task: there are no shifts whose task it could pin: remove it, or give shifts")
+        if self.task is not None and self.shifts and self.task >= (count := len(self.shifts.tasks)):
+            raise ValueError(f"task: there is no task {self.task}: they are numbered 0 to {count - 1}")
+        return self
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:

@@ -1,7 +1,7 @@
 """A batch of worlds of one scenario, with no spec."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,10 +61,13 @@ class Simulator:
         self.set_vehicle()
         self.seed(secrets.randbits(63))
 
-    def seed(self, seed: Seed, chosen: np.ndarray | None = None) -> None:
-        """Restart the sequence of episodes: from s + i in world i, or from a list with a seed or None for each."""
+    def seed(self, seed: Seed, chosen: np.ndarray | None = None) -> list[int]:
+        """Restart the sequence of episodes: from s + i in world i, or from a list with a seed or None for each.
+
+        Returns the worlds that got a seed.
+        """
         if seed is None:
-            return
+            return []
         seeds: Any = seed.tolist() if isinstance(seed, np.ndarray) else seed
         seeds = range(int(seeds), int(seeds) + self.num_envs) if is_whole(seeds) else seeds
         fits = isinstance(seeds, range | list | tuple) and len(seeds) == self.num_envs
@@ -75,6 +78,7 @@ class Simulator:
         at = np.divmod(np.array(worlds, np.int64), LANES)
         for field, value in (("seed_low", values & 0xFFFFFFFF), ("seed_high", values >> 32), ("episode", 0)):
             self._row(field).view(np.uint32)[at] = value
+        return worlds
 
     def reset(self, seed: Seed = None, chosen: np.ndarray | None = None) -> None:
         """Begin the next episode in every world, or where `chosen` [B] is set."""
@@ -103,8 +107,13 @@ class Simulator:
         vehicle = validate(Vehicle, own.model_dump() | values, "set_vehicle")
         if vehicle.kind != own.kind:
             raise ScenarioError(f"set_vehicle: kind cannot change: make another env with vehicle={vehicle.kind!r}")
-        for field, value in vehicle_rows(vehicle).items():
-            self._row(field)[:] = value
+        self.put_vehicles(vehicle.model_dump(), np.arange(len(self.state) * LANES))
+
+    def put_vehicles(self, values: Mapping[str, Any], worlds: np.ndarray) -> None:
+        """Give the worlds with these numbers [n] a Vehicle's values, each a number or an array [..., n]. Unchecked."""
+        at = np.divmod(worlds, LANES)
+        for field, value in vehicle_rows(values).items():
+            self._row(field)[at] = value
 
     def steps_taken(self, index: int = 0) -> int:
         return int(self._world(index).view(np.uint32)[row_of(EGO, "step")])
