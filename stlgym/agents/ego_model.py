@@ -172,7 +172,7 @@ class EgoModel(torch.nn.Module):
                 return self._routing(streams, evidence)
         elif evidence.quiet[0] == GRACE:
             calm += tuple(step.frames[-2:] for step in held[:-DELAY] if not step.surprising)
-            if len(calm) > min(CALM_BATCH, self.ages[expert] - 2 * self.config.ready_after):
+            if len(calm) >= min(CALM_BATCH, self.router.total_steps.item()):  # the first threshold is needed soon
                 self.routes.absorb(self.network, self.weights[expert], expert, np.stack(calm))
                 calm = ()
             self._give(expert, held[:-DELAY])
