@@ -1,12 +1,8 @@
-import json
-
-import gymnasium as gym
-import pandas as pd
 import pytest
 from PIL import Image
 
-import stlgym
 from stlgym.cli.main import main
+from stlgym.experiments.runs import Run
 
 
 def test_the_demo_runs_its_three_phases_and_writes_a_run_folder(tmp_path, capsys):
@@ -14,12 +10,13 @@ def test_the_demo_runs_its_three_phases_and_writes_a_run_folder(tmp_path, capsys
     assert main(["demo", "--out", str(folder), "--episodes", "3", "--device", "cpu"]) == 0
     printed = capsys.readouterr().out
     assert all(word in printed for word in ("keep_apart", "shift", "expert chosen", str(folder)))
-    episodes = pd.read_csv(folder / "episodes.csv")
-    assert episodes[["phase", "expert"]].values.tolist() == [["learn", 0], ["shift", 1], ["return", 0]]
-    assert json.loads((folder / "run.json").read_text())["format"] == 1
-    with Image.open(folder / "demo.gif") as gif, Image.open(folder / "demo.png") as plot:
+    run = Run(folder)
+    assert run.episodes()[["task", "expert"]].values.tolist() == [[0, 0], [1, 1], [0, 0]]
+    with Image.open(folder / "demo.gif") as gif, Image.open(folder / "training.png") as plot:
         assert gif.n_frames > 100 and plot.width > 500
-    assert stlgym.WorldModelAgent.load(folder / "agent.safetensors", gym.make("stlgym/Crossing-v0")).steps == 600
+    assert run.finished and run.load_agent().steps == 600
+    assert main(["eval", str(folder), "--episodes", "2", "--set", "steps=3", "--stl", "always speed < 9"]) == 0
+    assert "in task 1" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

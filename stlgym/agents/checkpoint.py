@@ -67,11 +67,11 @@ def pack(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def unpack(data: Any, tensors: dict[str, Tensor], kinds: Mapping[str, Any], device: torch.device) -> Any:
-    """What `pack` was given. Its tensors are taken out of `tensors`, and its named tuples are looked up in `kinds`."""
+def unpack(data: Any, tensors: dict[str, Tensor], kinds: Mapping[str, Any]) -> Any:
+    """What `pack` was given, on the CPU. Its tensors are taken out of `tensors`, and its named tuples' classes from `kinds`."""
     if not isinstance(data, dict):
         return data
     if "tuple" not in data:
-        return tensors.pop(data["tensor"]).to(device) if "tensor" in data else tensors.pop(data["array"]).numpy()
-    items = [unpack(item, tensors, kinds, device) for item in data["items"]]
+        return tensors.pop(data["tensor"]) if "tensor" in data else tensors.pop(data["array"]).numpy()
+    items = [unpack(item, tensors, kinds) for item in data["items"]]
     return tuple(items) if data["tuple"] == "tuple" else kinds[data["tuple"]](*items)

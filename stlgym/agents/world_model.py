@@ -85,7 +85,7 @@ class WorldModelAgent(PlanningAgent):
         self.device, self.configs = pick_device(device), configure("world-model", TABLES, preset, settings)
         self.models = nn.ModuleDict()
         super().__init__(env, seed, self.configs["planner"])
-        self.ego = self.models["ego"] = EgoModel(self.scenario, self.seed, self.device, self.configs["ego"])
+        self.ego = self.models["ego"] = EgoModel(self.scenario, self.seed, config=self.configs["ego"])
         self.movers = self.models["movers"] = MoverModel(
             self.scenario.dt, self._rules(), self.seed, self.device, self.configs["movers"]
         )
@@ -125,9 +125,9 @@ class WorldModelAgent(PlanningAgent):
 
     def _step(self, stream: _Stream) -> Lesson:
         if stream.observation is None:
-            # Each episode has a seed of its own, so that training repeats whatever else the env was used for.
+            # Each episode has a seed of its own, and a place among the shifts, whatever else the env was used for.
             seed = np.random.default_rng([self.seed, self.steps]).integers(MAX_SEED)
-            stream.observation, _ = self.env.reset(seed=int(seed))
+            stream.observation, _ = self.env.reset(seed=int(seed), options={"elapsed": self.steps})
         percept = read_observation(self.scenario, stream.observation[None])
         first = stream.state is None or percept.step[0] != stream.state.percept.step[0] + 1
         if first or len(stream.sightings) >= MAX_SIGHTINGS:
@@ -190,10 +190,11 @@ class WorldModelAgent(PlanningAgent):
     def _imagine_ego(self, state: AgentState, actions: np.ndarray) -> np.ndarray:
         return self.ego.rollout(state.percept.ego, actions, state.beliefs.routing.expert, state.percept.static)
 
-    def _imagine_movers(self, state: AgentState, rng: np.random.Generator) -> np.ndarray:
+    def _imagine_movers(self, state: AgentState, keys: np.ndarray) -> np.ndarray:
         horizon, futures = self.planner.horizon, self.planner.futures
         if state.beliefs.movers is None:
             return np.zeros((len(state.percept.step), horizon, 0, 2, 1), np.float32)
+        rng = np.random.default_rng(keys)
         return self.movers.imagine(state.beliefs.movers, state.percept.static, horizon, futures, rng)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -212,7 +213,7 @@ class WorldModelAgent(PlanningAgent):
         try:
             agent = cls(env, description["seed"], device, **description["settings"])
             _check_fit(description["body"], agent.scenario, os.fspath(path))
-            agent._stream = _Stream(env, unpack(description["routing"], tensors, ROUTING_KINDS, agent.device))
+            agent._stream = _Stream(env, unpack(description["routing"], tensors, ROUTING_KINDS))
             agent.models.load_state_dict(tensors)
             agent.steps = int(description["steps"])
         except (KeyError, TypeError, RuntimeError) as error:

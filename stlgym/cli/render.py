@@ -48,7 +48,7 @@ class Command(Job):
         try:
             return os.path.isfile(os.path.join(path, "run.json")) or not find_scenario(self.env)
         except InputError:
-            if os.path.isdir(path):
+            if os.path.isdir(path) or (os.path.dirname(path) and not path.startswith("stlgym")):
                 return True
             raise
 

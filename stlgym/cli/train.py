@@ -82,9 +82,15 @@ class Command(Changes):
         return 0
 
     def _config(self, folder: Path, stored: bool) -> "RunConfig":
+        from stlgym.agents.presets import read_preset
         from stlgym.experiments.runs import Run, RunConfig
 
         options, settings = self.keywords(), dict[str, Any]()
+        tables = read_preset(self.agent) if self.agent in LEARNERS else {}
+        for text in self.set:
+            table, _, key = text.partition("=")[0].strip().partition(".")
+            if key in tables.get(table, ()):
+                raise InputError(f"--set changes the env: for the agent's preset, write --setting {text}")
         for text in self.signal:
             assign(options, "--signal", text, "signals.")
         for text in self.setting:

@@ -10,10 +10,10 @@ import numpy as np
 from stlgym.render.scene import Overlay
 
 
-def task_in_turn(env: Any, index: Any) -> Any:
-    """The task for the episode of this number, or for an array of them: each in turn. None without shifts."""
+def task_in_turn(env: Any, seed: Any) -> Any:
+    """The task for the episode of a seed, or for an array of them: each in turn. None without shifts."""
     tasks = getattr(env.unwrapped, "tasks", ()) if hasattr(env.unwrapped, "episodes") else ()
-    return np.array(tasks)[index % len(tasks)] if tasks else None
+    return np.array(tasks)[seed % len(tasks)] if tasks else None
 
 
 class Moment(NamedTuple):

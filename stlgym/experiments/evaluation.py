@@ -133,7 +133,7 @@ def evaluate(
             for batch in batches:
                 if reads_env:
                     agent.set_env(batch.env)
-                tasks = task_in_turn(batch.env, len(rows) + np.arange(batch.size))
+                tasks = task_in_turn(batch.env, seeds[len(rows) :][: batch.size])
                 played = sorted(_play(agent, batch, int(seeds[len(rows)]), tasks), key=lambda one: one.seed)
                 rows += [(one.success, one.robustness, one.reward, one.costs) for one in played]
                 worst = sorted(worst + played)[:KEPT]
@@ -146,7 +146,7 @@ def evaluate(
     successes, robustness, returns, costs = map(np.array, zip(*rows, strict=True))
     explanations = {one.seed: batch.stl.explain(one.signals) for one in worst if one.signals}
     actions = {one.seed: one.actions for one in worst}
-    tasks = task_in_turn(batch.env, np.arange(episodes))
+    tasks = task_in_turn(batch.env, seeds)
     return Evaluation(batch.stl.names, seeds, successes, robustness, returns, costs, tasks, explanations, actions)
 
 

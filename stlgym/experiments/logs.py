@@ -21,7 +21,7 @@ def read_log(path: Path, columns: Sequence[str]) -> pd.DataFrame:
     if whole.count(b"\n") < 2:
         return pd.DataFrame(columns=list(columns), dtype=float)
     try:
-        table = pd.read_csv(io.BytesIO(whole), float_precision="round_trip")[list(columns)]
+        table = pd.read_csv(io.BytesIO(whole))[list(columns)]
         table = table.apply(pd.to_numeric)
         if not table["step"].is_monotonic_increasing:
             raise ValueError("its steps are out of order")

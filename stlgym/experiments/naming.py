@@ -2,6 +2,8 @@
 
 import os
 
+import gymnasium as gym
+
 from stlgym.envs.registration import CUSTOM_ID, catalogue
 from stlgym.errors import InputError, suggest
 
@@ -21,5 +23,7 @@ def find_scenario(name: str) -> str:
         return name
     if f"stlgym/{wanted}" == CUSTOM_ID:
         raise InputError(f"{wanted} stands for a file of your own: give its path in place of the id, as in mine.toml")
+    if name in gym.registry:
+        raise InputError(f"{name} is not one of stlgym's: `stlgym train` takes it with --stl and --signal NAME=INDEX")
     fix = suggest(wanted, short) or f": choose from {', '.join(short)}, or give a .toml file"
     raise InputError(f"there is no environment {name!r}{fix}")

@@ -39,7 +39,7 @@ class Result:
     def episodes(self) -> pd.DataFrame:
         """seed, success, robustness, return, cost and cost.NAME of each episode, and its task if the env has shifts."""
         try:
-            table = pd.read_csv(self.folder / TABLE, float_precision="round_trip").drop(columns="format")
+            table = pd.read_csv(self.folder / TABLE).drop(columns="format")
             if len(table) != self.summary["episodes"] or table.isna().any(axis=None):
                 raise ValueError("some rows are missing or cut short")
             return table.apply(pd.to_numeric)

@@ -13,6 +13,7 @@ from stlgym.cli.main import main
 from stlgym.cli.play import action_for
 from stlgym.cli.task import Task
 from stlgym.envs.registration import catalogue
+from stlgym.sim.loading import load_scenario
 
 SHORT = ["--stl", "always speed < 1", "--set", "steps=5", "--agent", "random"]
 
@@ -54,7 +55,7 @@ def test_list_names_every_id(capsys):
 def test_check_gives_the_environments_own_verdicts(capsys, env_id, name, log):
     agent = "straight" if log.endswith("npz") else "random"
     assert main(["record", env_id, "--agent", agent, "--episodes", "2", "--out", log]) == 0
-    assert_check_agrees(capsys, files("stlgym_specs") / f"{name}.stl", log)
+    assert_check_agrees(capsys, load_scenario(name).stl, log)
 
 
 @pytest.mark.parametrize("log", ["log.npz", "log.csv"])
