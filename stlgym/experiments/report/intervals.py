@@ -1,0 +1,71 @@
+"""95% intervals for results that vary with both the training seed and the layout.
+
+Episodes of one run share its luck in training, so they are not independent trials. Each interval therefore has a part
+for the layouts and a part for the seeds. With one seed the second is unknown, and is left out.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri, stdtrit
+
+QUANTILE = 0.975
+Z = float(ndtri(QUANTILE))
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def wilson(rate: float, trials: int) -> Estimate:
+    """Wilson's score interval, which keeps its width at rates of 0 and 1."""
+    pull = Z**2 / trials
+    centre = (rate + pull / 2) / (1 + pull)
+    half = math.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
+    return Estimate(rate, 0.0 if rate == 0 else centre - half, 1.0 if rate == 1 else centre + half)
+
+
+def seed_margin(*groups: pd.Series) -> float:
+    """Half of Student's interval for the mean of one value a seed, or of Welch's for a difference of two such means."""
+    known = [group for group in groups if len(group) > 1]
+    variances = np.array([group.var() / len(group) for group in known])
+    if not variances.sum() > 0:
+        return 0.0
+    freedom = variances.sum() ** 2 / (variances**2 / [len(group) - 1 for group in known]).sum()
+    return float(stdtrit(freedom, QUANTILE) * math.sqrt(variances.sum()))
+
+
+def mean_amount(values: pd.Series) -> Estimate:
+    """The mean over seeds of something that cannot be negative. One seed gives no interval."""
+    mean, margin = values.mean(), seed_margin(values) if len(values) > 1 else math.nan
+    return Estimate(mean, np.maximum(mean - margin, 0), mean + margin)
+
+
+def training_rate(successes: pd.Series, episodes: pd.Series) -> Estimate:
+    """From each seed's counts, on layouts of its own: Student's interval, and at least Wilson's for all episodes."""
+    rates = successes / episodes
+    pooled, margin = wilson(rates.mean(), episodes.sum()), seed_margin(rates)
+    low, high = min(pooled.low, pooled.value - margin), max(pooled.high, pooled.value + margin)
+    return Estimate(pooled.value, max(low, 0), min(high, 1))
+
+
+def shared_rate(held: pd.DataFrame) -> Estimate:
+    """From verdicts [layouts, seeds], NaN where a seed did not meet a layout. A layout counts as one trial."""
+    rate, low, high = wilson(np.nanmean(held.to_numpy()), len(held))
+    margin = seed_margin(held.mean())
+    low, high = rate - math.hypot(rate - low, margin), rate + math.hypot(high - rate, margin)
+    return Estimate(rate, max(low, 0), min(high, 1))
+
+
+def paired_difference(first: pd.DataFrame, second: pd.DataFrame) -> Estimate:
+    """The first rate less the second, from verdicts [layouts, seeds] on the same layouts."""
+    gaps = first.mean(axis=1) - second.mean(axis=1)
+    padded = np.append(gaps, [-1, 1])  # a made-up win for each side, or equal verdicts would give no width
+    centre, half, gap = padded.mean(), Z * padded.std() / math.sqrt(len(padded)), gaps.mean()
+    margin = seed_margin(first.mean(), second.mean())
+    low, high = gap - math.hypot(gap - centre + half, margin), gap + math.hypot(centre + half - gap, margin)
+    return Estimate(gap, max(low, -1), min(high, 1))

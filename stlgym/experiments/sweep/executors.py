@@ -1,0 +1,109 @@
+"""Where a sweep's runs take place: on this machine, or on the workers of a Dask cluster."""
+
+import json
+import os
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+from uuid import uuid4
+
+from stlgym.errors import InputError, is_whole
+from stlgym.experiments.sweep.processes import Order, Outcome, Pool
+
+MAX_WORKERS = 1024
+CONNECT_SECONDS = 20
+Outcomes = Generator[tuple[int, Outcome], None, None]
+
+
+class Executor(Protocol):
+    def run(self, orders: Sequence[Order], threads: int, tell: Callable[[str], Any]) -> Outcomes:
+        """Each order's index and outcome, once, as it ends. Closing the generator ends the runs under way."""
+
+
+@dataclass(frozen=True)
+class LocalExecutor:
+    workers: int | None = None  # by default as many as the cores allow
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and not (is_whole(self.workers) and 1 <= self.workers <= MAX_WORKERS):
+            raise InputError(f"workers must be a whole number from 1 to {MAX_WORKERS:,}, not {self.workers!r}")
+
+    def run(self, orders: Sequence[Order], threads: int, tell: Callable[[str], Any]) -> Outcomes:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        workers = min(self.workers or max(1, cores // threads), len(orders))
+        tell(f"on this machine, {workers} at a time")
+        # Torch's thread count changes its sums, so the sweep fixes it. The envs' changes nothing, and takes the rest.
+        pool, waiters = Pool(threads, env_threads=max(1, cores // workers)), ThreadPoolExecutor(workers)
+        try:
+            indices = {waiters.submit(pool.run, order): index for index, order in enumerate(orders)}
+            for future in as_completed(indices):
+                yield indices.pop(future), future.result()
+        finally:
+            pool.close()
+            waiters.shutdown(cancel_futures=True)
+
+
+@dataclass(frozen=True)
+class DaskExecutor:
+    """Each thread of a worker takes one run at a time. Dask gives the run of a worker that dies to another."""
+
+    address: str
+
+    def run(self, orders: Sequence[Order], threads: int, tell: Callable[[str], Any]) -> Outcomes:
+        sweep = uuid4().hex
+        with self._connect() as client:
+            from distributed import as_completed
+
+            slots = sum(client.nthreads().values())
+            tell(f"on {self.address}, {f'{slots} at a time for now' if slots else 'waiting for its first worker'}")
+            keys = {f"stlgym-{sweep}-{index}": index for index in range(len(orders))}
+            texts = [json.dumps(order) for order in orders]  # Dask would search a dict for its own keys
+            futures = as_completed(client.map(partial(_run, sweep, threads), texts, key=list(keys)), loop=client.loop)
+            try:
+                for future in futures:
+                    outcome = self._outcome(future)
+                    future.release()
+                    yield keys[future.key], outcome
+            finally:
+                with suppress(OSError, RuntimeError):  # the scheduler is gone
+                    if client.status == "running":
+                        client.run(_close_pool, sweep, threads, on_error="ignore")
+
+    def _connect(self) -> Any:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise InputError("a scheduler needs Dask: install stlgym with its extra, stlgym[cluster]") from None
+        if not isinstance(self.address, str) or not self.address.strip():
+            raise InputError(f"scheduler must be an address, as in tcp://HOST:8786, not {self.address!r}")
+        try:
+            return Client(self.address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, TypeError) as error:
+            fix = "give the address that it printed at its start, as in tcp://HOST:8786"
+            raise InputError(f"cannot reach a Dask scheduler at {self.address!r}: {fix} ({error})") from None
+
+    def _outcome(self, future: Any) -> Outcome:
+        try:
+            return future.result()
+        except CancelledError:
+            raise ConnectionError(f"lost the scheduler at {self.address}: run the sweep again for the rest") from None
+        except Exception as error:  # Dask's own, such as a run that has outlived too many workers
+            return Outcome({}, f"{type(error).__name__}: {error}")
+
+
+_pools: dict[str, Pool] = {}  # on a Dask worker, by sweep. A closed one stays, to turn away tasks that start late
+
+
+def _run(sweep: str, threads: int, order: str) -> Outcome:
+    return _pool(sweep, threads).run(json.loads(order))
+
+
+def _pool(sweep: str, threads: int) -> Pool:
+    return _pools.setdefault(sweep, Pool(threads, env_threads=threads))
+
+
+def _close_pool(sweep: str, threads: int) -> None:
+    _pool(sweep, threads).close()
