@@ -63,7 +63,6 @@ class SpecAgent:
         self.env, self.scenario, self.program, self._reach = env, inner.scenario, program, inner.episodes.tracker.reach
         self._observation_size = inner.episodes.shape[1]
         self._recent: tuple[AgentState | None, ...] = ()
-        self._lookouts: dict[int, Tracker] = {}
 
     def predict(
         self,
@@ -121,7 +120,7 @@ class SpecAgent:
 
     def _act(self, percept: Percept, old: AgentState | None, first: np.ndarray, **options: Any) -> AgentState:
         percept, beliefs = self._perceive(percept, old, first, **options)
-        tracker = self._tracker(len(first), record=True) if old is None else old.tracker.copy()
+        tracker = self._tracker(len(first)) if old is None else old.tracker.copy()
         tracker.signals[:, : len(first)] = self.sources.now(percept)
         tracker.signals[:, len(first) :] = tracker.signals[:, :1]
         control = np.where(first, RESTART, STEP)
@@ -132,14 +131,8 @@ class SpecAgent:
         state = AgentState(percept, tracker, beliefs)
         return replace(state, **self._decide(state, old, first))
 
-    def _tracker(self, size: int, record: bool) -> Tracker:
-        return Tracker(self.program, size, self.scenario.steps, dt=self.scenario.dt, reach=self._reach, record=record)
-
-    def _lookout(self, size: int) -> Tracker:
-        """A tracker for imagined samples."""
-        if size not in self._lookouts:
-            self._lookouts = {size: self._tracker(size, record=False)}
-        return self._lookouts[size]
+    def _tracker(self, size: int, brief: bool = True) -> Tracker:
+        return Tracker(self.program, size, self.scenario.steps, dt=self.scenario.dt, reach=self._reach, brief=brief)
 
     def _perceive(self, percept: Percept, old: AgentState | None, first: np.ndarray) -> tuple[Percept, Any]:
         """The best estimate of the world, and the beliefs to carry on."""

@@ -36,7 +36,6 @@ class OracleAgent(PlanningAgent):
     def _imagine_ego(self, state: AgentState, actions: np.ndarray) -> np.ndarray:
         return np.stack([self.env.unwrapped.simulator.imagine_ego(row, plans) for row, plans in enumerate(actions)])
 
-    def _imagine_movers(self, state: AgentState, rng: np.random.Generator) -> np.ndarray:
-        simulator, config, key = self.env.unwrapped.simulator, self.planner, int(rng.integers(2**63))
-        rows = range(simulator.num_envs)
-        return np.stack([simulator.imagine_movers(row, config.horizon, config.futures, key) for row in rows])
+    def _imagine_movers(self, state: AgentState, keys: np.ndarray) -> np.ndarray:
+        imagine, config = self.env.unwrapped.simulator.imagine_movers, self.planner
+        return np.stack([imagine(row, config.horizon, config.futures, key) for row, key in enumerate(keys)])

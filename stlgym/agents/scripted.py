@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from stlgym.agents.following import AgentState, SpecAgent
+from stlgym.agents.imagined import Foresight
 from stlgym.agents.oracle import true_percept
 from stlgym.sim.percept import Percept
-from stlgym.stl.tracker import COST, PROGRESS
+from stlgym.stl.tracker import COST, PROGRESS, Tracker
 
 PROBES = 64
 HOLD_TIME = 3.0  # seconds for which a speed must break nothing to count as allowed
@@ -41,6 +42,13 @@ class StraightAgent(SpecAgent):
 
     It finds both in the spec: the direction that earns most progress, and the top speed that adds no cost.
     """
+
+    def set_env(self, env: Any) -> None:
+        super().set_env(env)
+        self._foresight = Foresight(self._tracker(1), PROBES, self.sources.of_ego, self.sources.of_movers)
+
+    def _tracker(self, size: int, brief: bool = False) -> Tracker:
+        return super()._tracker(size, brief)
 
     def _perceive(self, percept: Percept, old: AgentState | None, first: np.ndarray) -> tuple[Percept, Any]:
         return true_percept(self.env, percept), None
@@ -77,5 +85,5 @@ class StraightAgent(SpecAgent):
         states[:, :, 1] += offset.imag
         states[:, :, 2:4] = states[:, :, 4:6] * speed
         world = self.sources.world(percept, np.repeat(percept.movers[:, None, :, :, None], steps, axis=1))
-        results = self.sources.foresee(state.tracker, self._lookout(batch * PROBES), self.sources.ego(states), world)
-        return results.reshape(steps, -1, batch, PROBES)
+        ego = self.sources.ego(states)
+        return np.stack([self._foresight(state.tracker, row, ego[row], world[row]) for row in range(batch)], axis=2)

@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from stlgym.errors import InputError, SpecError
+from stlgym.errors import InputError
 from stlgym.sim.percept import Percept, ego_signals
 from stlgym.sim.scenario import Scenario
 from stlgym.stl.program import Program
-from stlgym.stl.terms import encode_terms, run_terms
-from stlgym.stl.tracker import Tracker
 
 EGO_SIGNALS = tuple(ego_signals(np.zeros((1, 7))))
 
@@ -17,12 +15,11 @@ class SignalSources:
 
     def __init__(self, program: Program, scenario: Scenario) -> None:
         self.names = program.signals
-        self._code = encode_terms(program.terms, [predicate.term for predicate in program.predicates], len(self.names))
         movers = [f"{name}.{axis}" for name in scenario.mover_names for axis in "xy"]
         shapes = {"arena", *scenario.shapes}
         self.of_ego = np.array([row for row, name in enumerate(self.names) if name in EGO_SIGNALS], np.int64)
         self.of_movers = np.array([row for row, name in enumerate(self.names) if name in movers], np.int64)
-        self._mover_columns = [movers.index(self.names[row]) for row in self.of_movers]
+        self._mover_columns = np.array([movers.index(self.names[row]) for row in self.of_movers], np.int64)
         self._static = [(row, name) for row, name in enumerate(self.names) if name.partition(".")[0] in shapes]
         known = {*self.of_ego, *self.of_movers, *(row for row, _ in self._static)}
         for row, name in enumerate(self.names):
@@ -43,10 +40,11 @@ class SignalSources:
     def world(self, percept: Percept, movers: np.ndarray) -> np.ndarray:
         """Movers [B, H, N, 2, S] -> [B, H, signals, S], the ego's rows zero."""
         batch, horizon, count, _, samples = movers.shape
-        table = np.zeros((batch, horizon, len(self.names), samples), np.float32)
-        table[:, :, self.of_movers] = movers.reshape(batch, horizon, 2 * count, samples)[:, :, self._mover_columns]
+        fixed = np.zeros((len(self.names), batch), np.float32)
         for row, name in self._static:
-            table[:, :, row] = percept.static[name][:, None, None]
+            fixed[row] = percept.static[name]
+        table = fixed.T.repeat(samples, axis=1).repeat(horizon, axis=0).reshape(batch, horizon, -1, samples)
+        table[:, :, self.of_movers] = movers.reshape(batch, horizon, 2 * count, samples).take(self._mover_columns, 2)
         return table
 
     def now(self, percept: Percept) -> np.ndarray:
@@ -54,26 +52,3 @@ class SignalSources:
         table = self.world(percept, percept.movers[:, None, :, :, None])[:, 0, :, 0]
         table[:, self.of_ego] = self.ego(percept.ego[:, :, None])[:, :, 0]
         return table.T
-
-    def foresee(self, live: Tracker, lookout: Tracker, ego: np.ndarray, world: np.ndarray) -> np.ndarray:
-        """The results [H, rows, B * K] of continuing `live` through each plan, in the first of the world's futures."""
-        batch, horizon, _, plans = ego.shape
-        table = np.empty((horizon, len(self.names), batch, plans))
-        table[:] = world[..., :1].transpose(1, 2, 0, 3)
-        table[:, self.of_ego] = ego.transpose(1, 2, 0, 3)
-        samples = table.reshape(horizon, len(self.names), batch * plans)
-        try:
-            return lookout.foresee(live, samples)
-        except SpecError:  # a predicate is NaN, which is an error only in what really happens
-            self._hold_where_undefined(samples, live.signals[:, :batch].repeat(plans, axis=1))
-            return lookout.foresee(live, samples)
-
-    def _hold_where_undefined(self, samples: np.ndarray, before: np.ndarray) -> None:
-        """Where a predicate is NaN, repeat the sample before. samples [H, signals, lanes], before [signals, lanes]."""
-        code, lanes = self._code, samples.shape[2]
-        rows = np.empty((code.rows, lanes))
-        for sample in samples:
-            rows[: len(sample)] = sample
-            run_terms(code.code.ravel(), code.constants, rows.reshape(-1), lanes, lanes)
-            np.copyto(sample, before, where=np.isnan(rows[code.outputs]).any(0))
-            before = sample

@@ -18,6 +18,7 @@ from functools import lru_cache
 import numpy as np
 
 from stlgym.errors import SpecError
+from stlgym.stl.numba_block import SLACK
 from stlgym.stl.offline import from_predicates
 from stlgym.stl.online.ledger import Ledger
 from stlgym.stl.online.outline import Outline
@@ -79,10 +80,10 @@ def _check_deadlines(program: Program, steps: int, dt: float) -> None:
 
 @lru_cache(maxsize=32)
 def _compile(
-    program: Program, steps: int | None, reward: str, stops: bool, reach: float | None
+    program: Program, steps: int | None, reward: str, stops: bool, reach: float | None, brief: bool
 ) -> tuple[Outline, Scoring]:
     outline = Outline(program, None if steps is None else steps + 1)
-    return outline, compile_scoring(outline, reward, stops, reach)
+    return outline, compile_scoring(outline, reward, stops, reach, brief)
 
 
 class Tracker:
@@ -90,7 +91,7 @@ class Tracker:
 
     With `steps=None` there is no clock; that takes one lane and `update()`. `reach` is the gap to a target at which
     closeness to it is 0, such as the arena's diagonal. `dt` is for messages. With `record=False` it keeps no history,
-    and so has no `robustness`.
+    and so has no `robustness`. With `brief=True` its results are just two rows, `progress` and ENDED, which is quicker.
     """
 
     def __init__(
@@ -104,22 +105,22 @@ class Tracker:
         stop_on_violation: bool = False,
         reach: float | None = None,
         record: bool = True,
+        brief: bool = False,
     ) -> None:
         if steps is not None:
             _check_deadlines(program, steps, dt)
         self.program, self.size, self.steps, self.reward, self.reach = program, size, steps, reward, reach
-        self.outline, scoring = _compile(program, steps, reward, bool(stop_on_violation), reach)
+        self.outline, scoring = _compile(program, steps, reward, bool(stop_on_violation), reach, brief)
+        self.scoring, self._stops = scoring, stop_on_violation
         self.feature_names, self.incomplete = scoring.features, scoring.incomplete
         self.costs = slice(COSTS, COSTS + len(program.names))  # rows of the results, like the next two
         self.obligations = slice(self.costs.stop, self.costs.stop + len(scoring.features))  # each in [0, 1]
         self.verdicts = slice(self.obligations.stop, self.obligations.stop + len(program.names))  # 1, -1, or 0: open
-        self.rows = self.verdicts.stop
+        self.rows, self.progress = (ENDED + 1, REWARD) if brief else (self.verdicts.stop, PROGRESS)
 
-        self.plan = make_plan(program, scoring.circuit, size, scoring.sections)
+        self.plan = self.make_plan(program, size)
         self.width, self.padded = int(self.plan[WIDTH]), int(self.plan[PADDED])
-        self.plan[SCRATCH] += scoring.rows * self.width
-        self.plan[[LAST_TIME, STOP_ON_VIOLATION]] = UNBOUNDED if steps is None else steps, stop_on_violation
-        self.state = np.zeros((1 + len(scoring.circuit.registers) + len(scoring.sections[-1])) * self.padded, np.uint64)
+        self.state = self.new_state(self.plan).reshape(-1)
         self._ledger = Ledger(self.outline, 1) if steps is None else None
         self._history = np.zeros((steps + 1 if steps and record else 0) * len(program.predicates) * self.padded)
         self._scratch = self.new_scratch()
@@ -129,7 +130,17 @@ class Tracker:
 
     def copy(self) -> "Tracker":
         """An independent tracker in the same state."""
-        return copy.deepcopy(self, {id(fixed): fixed for fixed in (self.program, self.outline, self.feature_names)})
+        twin = copy.copy(self)
+        for name in ("plan", "state", "control", "_scratch", "_signals", "_results"):
+            setattr(twin, name, getattr(self, name).copy())
+        used = (
+            int(self.seen().max()) * len(self.program.predicates) * self.padded
+        )  # the rest is written before it is read
+        twin._history = np.empty_like(self._history)
+        twin._history[:used] = self._history[:used]
+        if self._ledger is not None:
+            twin._ledger = copy.deepcopy(self._ledger, {id(fixed): fixed for fixed in (self.program, self.outline)})
+        return twin
 
     def warn_if_incomplete(self) -> None:
         """Tell the user about requirements that fall outside the promise of the obligation state."""
@@ -137,8 +148,23 @@ class Tracker:
             message = f"the obligation state may not tell apart all situations of requirement {name!r}: {reason}"
             warnings.warn(f"{message}. Its costs, rewards and verdicts are still exact", stacklevel=3)
 
-    def new_scratch(self) -> np.ndarray:
-        return np.zeros(self.plan[SCRATCH] + self.rows * self.width)
+    def make_plan(self, program: Program, size: int) -> np.ndarray:
+        """This tracker's scoring for `size` lanes, on the predicates as `program` computes them."""
+        plan = make_plan(program, self.scoring.circuit, size, self.scoring.sections)
+        plan[SCRATCH] += self.scoring.rows * plan[WIDTH]
+        plan[[LAST_TIME, STOP_ON_VIOLATION]] = UNBOUNDED if self.steps is None else self.steps, self._stops
+        return plan
+
+    def new_state(self, plan: np.ndarray) -> np.ndarray:
+        """[blocks, words, width]."""
+        words = 1 + len(self.scoring.circuit.registers) + len(self.scoring.sections[-1])
+        return np.zeros((plan[PADDED] // plan[WIDTH], words, plan[WIDTH]), np.uint64)
+
+    def new_scratch(self, plan: np.ndarray | None = None) -> np.ndarray:
+        """It starts on a cache line, so that no vector straddles two."""
+        plan = self.plan if plan is None else plan
+        memory = np.zeros(plan[SCRATCH] + self.rows * plan[WIDTH] + SLACK)
+        return memory[-memory.ctypes.data % 64 // memory.itemsize :][: len(memory) - SLACK]
 
     @property
     def history(self) -> np.ndarray:
@@ -147,7 +173,7 @@ class Tracker:
 
     def predicates(self) -> np.ndarray:
         """`history` as [time, predicates, padded], for a tracker with a clock."""
-        return self._history.reshape(self.outline.samples or 0, -1, self.padded)
+        return self._history.reshape(self.outline.samples or 0, len(self.program.predicates), self.padded)
 
     @property
     def signals(self) -> np.ndarray:
@@ -161,6 +187,10 @@ class Tracker:
 
     def _by_lane(self) -> np.ndarray:
         return self.state.reshape(self.padded // self.width, -1, self.width)
+
+    def lane_state(self, lane: int) -> np.ndarray:
+        """[words]: all that a lane carries from one sample to the next."""
+        return self._by_lane()[lane // self.width, :, lane % self.width]
 
     def seen(self) -> np.ndarray:
         """[size]: the samples in each lane's episode so far."""
@@ -196,17 +226,3 @@ class Tracker:
         """What the last step earns on top of its REWARD row."""
         limit = ROBUSTNESS_LIMIT if self.reward == "robustness" else 0.0
         return np.clip(robustness, -limit, limit)
-
-    def foresee(self, source: "Tracker", signals: np.ndarray) -> np.ndarray:
-        """Results [H, rows, padded] of imagined samples [H, signals, padded] that continue `source`'s episodes.
-
-        Each of its lanes is continued by an equal share of this tracker's lanes, in order.
-        """
-        lanes = np.minimum(np.arange(0, self.padded, self.width) // (self.size // source.size), source.size - 1)
-        self._by_lane()[:] = source._by_lane()[lanes // source.width, :, lanes % source.width][:, :, None]
-        self.control[:] = STEP
-        results = np.empty((len(signals), self.rows, self.padded))
-        bad = track(self.plan, self.state, self._history, self._scratch, self.control, results, signals)
-        if bad >= 0:
-            raise self.nan_error(bad)
-        return results

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stlgym.errors import InputError, SpecError, suggest
-from stlgym.stl.online.circuit import CircuitCode
-from stlgym.stl.online.interpreter import DIGIT
+from stlgym.stl.online.circuit import ONES, CircuitCode
+from stlgym.stl.online.interpreter import CLOCK_ROW, DIGIT
 from stlgym.stl.online.obligations import Obligations
 from stlgym.stl.online.outline import Outline
 from stlgym.stl.online.progress import Progress
@@ -32,7 +32,9 @@ class Scoring(NamedTuple):
     incomplete: dict[str, str]
 
 
-def compile_scoring(outline: Outline, reward: str, stop_on_violation: bool, reach: float | None) -> Scoring:
+def compile_scoring(
+    outline: Outline, reward: str, stop_on_violation: bool, reach: float | None, brief: bool = False
+) -> Scoring:
     if reward not in REWARDS:
         raise InputError(f"reward must be one of {', '.join(REWARDS)}; got {reward!r}{suggest(str(reward), REWARDS)}")
     verdicts = Verdicts(outline, stated=False)
@@ -46,6 +48,9 @@ def compile_scoring(outline: Outline, reward: str, stop_on_violation: bool, reac
         progress = Progress(sites, sheet, reach)
     except RecursionError:
         raise SpecError("the spec's goals are nested too deeply to derive a reward from them") from None
+    if brief:  # progress takes the place of the reward
+        possible = verdicts.overall.possible if stop_on_violation else ONES
+        return Scoring(*sheet.encode([progress.gain, sheet.ended], (verdicts.overall.certain, possible)), (), {})
     still_possible = sheet.flag(verdicts.overall.possible)
     on_course = progress.finished * still_possible * sheet.time.min(1)
     # An episode that stops with work left must not escape the penalties still to come, nor earn the bonus.
@@ -73,3 +78,12 @@ def compile_scoring(outline: Outline, reward: str, stop_on_violation: bool, reac
     features = progress.features | obligations.features
     results = [paid, sheet.ended, success, sheet.total(costs), progress.gain, *costs, *features, *states]
     return Scoring(*sheet.encode(results, verdicts.overall), tuple(features.values()), obligations.incomplete)
+
+
+def predicates_read(scoring: Scoring, count: int) -> list[int]:
+    """Those of a program's `count` predicates that the results depend on."""
+    circuit, inputs = scoring.circuit, scoring.sections[2].reshape(-1, 3)
+    wires = np.concatenate([circuit.running, circuit.closing]).reshape(-1, 7)[:, 2:6]
+    rows = {*(wires >> 1).flat, *circuit.outputs, *circuit.registers, *circuit.closing_outputs}
+    values = set(inputs[inputs[:, 0] == Source.PREDICATE, 1])
+    return [predicate for predicate in range(count) if predicate in values or CLOCK_ROW + 1 + predicate in rows]
