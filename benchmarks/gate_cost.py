@@ -3,7 +3,6 @@
 The last columns need stlcgpp, from benchmarks/requirements.txt.
 """
 
-import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,8 +17,9 @@ from gate_tracks import DT, HORIZON, RULES, record
 from torch import Tensor
 
 from stlgym.agents.mover_config import MoverConfig
-from stlgym.agents.mover_motion import to_pose
+from stlgym.agents.mover_motion import to_pose, travel
 from stlgym.agents.mover_network import MoverNetwork
+from stlgym.agents.mover_rules import robustness
 from stlgym.nn import GRUMixture, STLGate
 
 TRACKS, HISTORY = 256, 10
@@ -54,13 +54,12 @@ def manoeuvres(config: MoverConfig, samples: int, device: str, rules: object) ->
     static = {name: value[:TRACKS] for name, value in data.static.items()}
     network.set_rules(None if rules is None else RULES)
     network.gate.set_specs(rules)
-    positions = network.tensor(data.positions[:HISTORY, :TRACKS])
-    tracks, scene = network.begin(positions[0]), network.scene(static, TRACKS, 1)
-    for position, seen in zip(positions[1:], network.tensor(data.seen[1:HISTORY, :TRACKS, None]), strict=True):
+    positions = network.tensor(data.positions[:HISTORY, :TRACKS].swapaxes(1, 2))
+    tracks, scene = network.begin(positions[0]), network.scene(static)
+    for position, seen in zip(positions[1:], network.tensor(data.seen[1:HISTORY, :TRACKS]), strict=True):
         tracks = network.observe(tracks, position, seen, scene)[0]
-    scene = network.scene(static, TRACKS, samples)
-    draws = network.draw(np.random.default_rng(0), TRACKS, math.ceil(HORIZON / network.stride), samples)
-    return lambda: network.imagine(tracks, scene, draws)[0]
+    draws = network.draw(np.zeros(1, np.uint64), TRACKS, HORIZON, samples)
+    return lambda: network.imagine(tracks, scene, draws).paths
 
 
 def recurrent(look_every: int, device: str, rules: object) -> Rollout:
@@ -77,10 +76,11 @@ def scoring(device: str, rules: object) -> Rollout:
     """The robustness of one look-ahead of every expert, with the agent's settings, and nothing else."""
     data, network = record("follow", "validation", 0), MoverNetwork(DT, MoverConfig()).to(device)
     network.set_rules(RULES)
-    scene = network.scene({name: value[:TRACKS] for name, value in data.static.items()}, TRACKS, 1)
-    start = to_pose(*network.tensor([*data.truth[1, :TRACKS].T, *np.diff(data.truth[:2, :TRACKS].T / DT)[..., 0]]))
-    signals = scene.rollouts(start, network.manoeuvres.view(1, -1, 2).expand(TRACKS, -1, -1))
-    return lambda: torch.stack([rules.robustness(signals, tau=network.gate.tau) for _ in range(HORIZON)])
+    network.gate.set_specs(rules)
+    scene = network.scene({name: value[:TRACKS] for name, value in data.static.items()})
+    start = to_pose(network.tensor([*data.truth[1, :TRACKS].T, *np.diff(data.truth[:2, :TRACKS].T / DT)[..., 0]]))
+    position, _, speed = travel(start, network.manoeuvres.view(2, -1, 1), network.look_ahead.legs)
+    return lambda: torch.stack([robustness(network.gate, scene, position, speed) for _ in range(HORIZON)])
 
 
 def captured(rollout: Rollout) -> Rollout:

@@ -14,8 +14,8 @@ from stlgym.agents.mover_config import MoverConfig
 from stlgym.agents.mover_motion import Pose
 from stlgym.agents.mover_network import INPUT_GAIN, MoverNetwork
 from stlgym.agents.mover_replay import Windows
-from stlgym.agents.mover_training import FORECAST_WEIGHT, FUTURES, energy_score, losses, make_optimiser
-from stlgym.nn.gate import STLGate, blend
+from stlgym.agents.mover_training import FORECAST_WEIGHT, FUTURES, Optimiser, energy_score, losses
+from stlgym.nn.gate import STLGate
 from stlgym.nn.mixture import GRUMixture, MixtureState
 
 CONFIG = MoverConfig(decide_every=0.2, forecast=8, look_ahead=0.8, look_every=0.2, rule_weight=1.0)
@@ -32,19 +32,14 @@ class Learned:
 
     def fit(self, data: Recording, seed: int, updates: int) -> None:
         config, picks, draws = self.config, np.random.default_rng([seed, 0]), np.random.default_rng([seed, 1])
-        optimiser = make_optimiser(self.network)
+        optimiser = Optimiser(self.network)
         steps = np.arange(config.burn_in + config.window + config.forecast * round(config.decide_every / DT))[:, None]
         sightings = np.argwhere(data.seen[: STEPS + 1])
         for update in range(updates):
             start, track = picks.choice(sightings, config.batch).T
             static = {name: value[track] for name, value in data.static.items()}
             windows = Windows(data.positions[start + steps, track], data.seen[start + steps, track], static)
-            for group in optimiser.param_groups:
-                group["lr"] = config.learning_rate * group["speed"] * min(1, 2 * (1 - update / updates))
-            optimiser.zero_grad()
-            self.loss(windows, draws).backward()
-            nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
-            optimiser.step()
+            optimiser.descend(self.loss(windows, draws), config.learning_rate * min(1, 2 * (1 - update / updates)))
 
 
 class Manoeuvres(Learned):
@@ -62,17 +57,17 @@ class Manoeuvres(Learned):
     def forecast(self, data: Recording) -> Forecast:
         network, rng, rows = self.network, np.random.default_rng(0), data.seen.shape[1]
         network.set_rules(data.rules)
-        positions, seen = network.tensor(data.positions), network.tensor(data.seen[..., None])
-        tracks, scene, steps, futures = network.begin(positions[0]), network.scene(data.static, rows, 1), [], []
+        positions, seen = network.tensor(data.positions.swapaxes(1, 2)), network.tensor(data.seen)
+        tracks, scene, steps, futures = network.begin(positions[0]), network.scene(data.static), [], []
         for t in range(1, STEPS + 1):
             blind = network.observe(tracks, positions[t], 0 * seen[t], scene)[0]
-            tracks, log_evidence = network.observe(tracks, positions[t], seen[t], scene)
-            steps.append((blend(blind.log_modes.exp(), blind.mean)[:, :2], log_evidence, tracks.log_modes.exp()))
+            tracks, joint = network.observe(tracks, positions[t], seen[t], scene)
+            steps.append((blind.state()[:2].T, joint.logsumexp(0), tracks.log_modes.exp().T))
             if t in ORIGINS:  # sample 0 is not random, and is left out
-                draws = network.draw(rng, rows, math.ceil(HORIZON / network.stride), 1 + SAMPLES)
-                draws.modes[..., 1:] = network.tensor(rng.random(draws.modes[..., 1:].shape))  # independent samples
-                paths = network.imagine(tracks, network.scene(data.static, rows, 1 + SAMPLES), draws)[0]
-                futures.append(paths[:HORIZON, :, :, 1:].permute(0, 2, 3, 1))
+                draws = network.draw(np.array([t], np.uint64), rows, HORIZON, 1 + SAMPLES)
+                uniforms = draws.modes.unflatten(1, (rows, -1))[..., 1:]
+                uniforms.copy_(network.tensor(rng.random(uniforms.shape)))  # independent samples
+                futures.append(network.imagine(tracks, scene, draws).paths[:, :HORIZON, :, 1:].permute(1, 2, 3, 0))
         return _collect(steps, futures)
 
 
@@ -92,12 +87,13 @@ class RangeNetwork(MoverNetwork):
         super().__init__(dt, config)
         self.cell = nn.GRUCell(self.cell.input_size - 4 + len(RAYS), config.hidden)
 
-    def scene(self, static: Mapping[str, np.ndarray], layouts: int, movers: int) -> dict[str, Tensor]:
-        return {name: self.tensor(value).repeat_interleave(movers) for name, value in static.items()}
+    def scene(self, static: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+        return {name: self.tensor(value).unsqueeze(-1) for name, value in static.items()}
 
     def _look(self, pose: Pose, manoeuvres: Tensor, scene: dict[str, Tensor]) -> tuple[None, Tensor]:
-        x, y, heading, speed = (value.detach() for value in pose)
-        angle = heading + RAYS.to(x.device)[:, None]  # [rays,B]
+        layouts = len(scene["arena.w"])
+        x, y, heading, speed = (value.detach().view(layouts, -1) for value in (*pose.position, *pose[1:]))
+        angle = heading + RAYS.to(x.device)[:, None, None]  # [rays,layouts,B/layouts]
         cos, sin = angle.cos(), angle.sin()
         ranges = torch.minimum(
             (scene["arena.w"] / 2 - x * cos.sign()) / (cos.abs() + 1e-6),
@@ -109,7 +105,7 @@ class RangeNetwork(MoverNetwork):
             chord = ahead.square() + (scene[f"{name}.r"].square() - dx * dx - dy * dy)
             ranges = torch.where((chord > 0) & (ahead > 0), torch.minimum(ranges, ahead - chord.relu().sqrt()), ranges)
         margin = ranges - (0.5 + 0.7 * speed)  # the best of six encodings on validation data
-        return None, 2 * INPUT_GAIN * torch.sigmoid(-2 * margin.T)
+        return None, 2 * INPUT_GAIN * torch.sigmoid(-2 * margin.flatten(1))
 
 
 class Recurrent(Learned):

@@ -12,6 +12,10 @@ class MoverConfig:
     """Size of the GRU's state."""
     gate: bool = True
     """False holds beta at 0, and the rules then play no part at all."""
+    mixture: bool = True
+    """False takes movers to keep their velocity: a Kalman filter with fitted noises, whose futures are sampled."""
+    mean_only: bool = False
+    """True gives the planner one future, the mean of the sampled ones."""
     capped: bool = True
     """Whether the gate caps robustness at a learned margin."""
     rules_in_state: bool = True

@@ -10,16 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from stlgym.agents.mover_config import MoverConfig
-from stlgym.agents.mover_network import MODES, MoverNetwork, Tracks
-from stlgym.agents.mover_replay import Episode, MoverReplay
-from stlgym.agents.mover_training import descend, losses, make_optimiser
+from stlgym.agents.mover_network import MoverNetwork
+from stlgym.agents.mover_replay import Episode, MoverReplay, fingerprint
+from stlgym.agents.mover_switching import ConstantVelocity, Tracks
+from stlgym.agents.mover_training import Optimiser, losses
 from stlgym.errors import InputError
-from stlgym.nn.gate import blend
 from stlgym.stl.spec import Spec
 
 __all__ = ["MoverBelief", "MoverConfig", "MoverModel"]
 
 DEFAULTS = MoverConfig()
+HALVED_AFTER = 150  # updates, for the learning rate
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +42,20 @@ class MoverBelief:
 
     @property
     def modes(self) -> np.ndarray:
-        """[B,N,4]: the probability of each expert."""
-        return self.tracks.log_modes.exp().numpy(force=True).reshape(*self.known.shape, MODES)
+        """[B,N,M]: the probability of each expert."""
+        return self._by_row(self.tracks.log_modes.exp())
+
+    def take(self, rows: np.ndarray) -> "MoverBelief":
+        """The belief in these episodes only. `rows` holds their numbers, or is a mask."""
+        places = torch.from_numpy(np.arange(self.known.size).reshape(self.known.shape)[rows].ravel())
+        return MoverBelief(Tracks(*(part[..., places] for part in self.tracks)), self.known[rows])
 
     def _state(self) -> np.ndarray:
-        return blend(self.tracks.log_modes.exp(), self.tracks.mean).numpy(force=True).reshape(*self.known.shape, 4)
+        return self._by_row(self.tracks.state())
+
+    def _by_row(self, values: Tensor) -> np.ndarray:
+        """[K,B*N] -> [B,N,K]"""
+        return np.ascontiguousarray(values.numpy(force=True).T).reshape(*self.known.shape, len(values))
 
 
 class MoverModel(nn.Module):
@@ -63,14 +73,13 @@ class MoverModel(nn.Module):
         super().__init__()
         if not 0 < dt < math.inf:
             raise InputError(f"dt is the time between sightings, so it must be a positive number, not {dt!r}")
-        self.config, self.rng = config, np.random.default_rng(seed)
+        self.config = config
         with torch.random.fork_rng(devices=[]):  # torch's layers draw from the global generator, which is put back
-            torch.default_generator.manual_seed(int(self.rng.integers(2**63)))
-            self.network = MoverNetwork(dt, config)
+            torch.default_generator.manual_seed(int(np.random.default_rng(seed).integers(2**63)))
+            self.network = MoverNetwork(dt, config) if config.mixture else ConstantVelocity(dt, config)
+        self.seed, self.replay, self.optimiser = seed, MoverReplay(config.capacity), Optimiser(self.network)
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
         self.to(device)
-        self.replay = MoverReplay(config.capacity)
-        self.optimiser: torch.optim.Optimizer | None = None  # making one imports torch's compiler, which takes seconds
         self.set_rules(rules)
 
     def set_rules(self, rules: Spec | None) -> None:
@@ -78,12 +87,12 @@ class MoverModel(nn.Module):
         if rules is not None and not isinstance(rules, Spec):
             raise InputError(f"the movers' rules must be a Spec or None, not {rules!r}; write stlgym.Spec(text)")
         self.network.set_rules(rules)
-        self.rules = rules
+        self.rules, self._fingerprint = rules, fingerprint(rules)
 
     @torch.inference_mode()
     def start(self, batch: int, movers: int) -> MoverBelief:
         """The belief before any sighting."""
-        tracks = self.network.begin(self.network.tensor(np.zeros((batch * movers, 2))))
+        tracks = self.network.begin(self.network.tensor(np.zeros((2, batch * movers))))
         return MoverBelief(tracks, np.zeros((batch, movers), bool))
 
     @torch.inference_mode()
@@ -101,12 +110,11 @@ class MoverModel(nn.Module):
         anew = _shaped("first", first, bool, shape[:1])[:, None] | ~belief.known
         if not seen.size:
             return belief
-        position, scene = network.tensor(positions.reshape(-1, 2)), network.scene(_static(static, shape[:1]), *shape)
-        tracks = network.observe(belief.tracks, position, network.tensor(seen.reshape(-1, 1)), scene)[0]
+        position, scene = network.tensor(positions.reshape(-1, 2).T), network.scene(_static(static, shape[:1]))
+        tracks = network.observe(belief.tracks, position, network.tensor(seen.reshape(-1)), scene)[0]
         if anew.any():
             where = network.tensor(anew.reshape(-1)).bool()
-            pairs = zip(network.begin(position), tracks, strict=True)
-            tracks = Tracks(*(torch.where(where.view(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs))
+            tracks = Tracks(*(torch.where(where, *pair) for pair in zip(network.begin(position), tracks, strict=True)))
         return MoverBelief(tracks, seen | ~anew)
 
     @torch.inference_mode()
@@ -116,18 +124,21 @@ class MoverModel(nn.Module):
         static: Mapping[str, np.ndarray],
         horizon: int,
         samples: int,
-        rng: np.random.Generator,
+        keys: np.ndarray,  # [B] uint64: all that is random in a row's futures follows from its key
     ) -> np.ndarray:
-        """Positions 1 to `horizon` steps from now, float32 [B,H,N,2,S]. Sample 0 takes the likeliest mode each time."""
+        """Positions 1 to `horizon` steps from now, float32 [B,H,N,2,S]. Sample 0 takes the likeliest mode each time.
+
+        With `mean_only`, S is 1, and that future is the mean of the samples.
+        """
         if horizon < 1 or samples < 1:
             raise InputError(f"horizon and samples must be 1 or more, not {horizon} and {samples}")
-        network, (batch, movers) = self.network, belief.known.shape
+        network, (batch, movers), mean_only = self.network, belief.known.shape, self.config.mean_only
         if not belief.known.size:
-            return np.empty((batch, horizon, movers, 2, samples), np.float32)
-        draws = network.draw(rng, batch * movers, math.ceil(horizon / network.stride), samples)
-        scene = network.scene(_static(static, (batch,)), batch, movers * samples)
-        paths = network.imagine(belief.tracks, scene, draws)[0]
-        return paths[:horizon].unflatten(2, (batch, movers)).permute(2, 0, 3, 1, 4).contiguous().numpy(force=True)
+            return np.empty((batch, horizon, movers, 2, 1 if mean_only else samples), np.float32)
+        draws = network.draw(_shaped("keys", keys, np.uint64, (batch,)), movers, horizon, samples)
+        paths = network.imagine(belief.tracks, network.scene(_static(static, (batch,))), draws).paths[:, :horizon]
+        paths = paths.mean(-1, keepdim=True) if mean_only else paths
+        return paths.unflatten(2, (batch, movers)).permute(2, 1, 3, 0, 4).contiguous().numpy(force=True)
 
     def remember(self, positions: np.ndarray, seen: np.ndarray, static: Mapping[str, float]) -> None:
         """Store a copy of one episode: positions [T,N,2], seen [T,N]."""
@@ -136,23 +147,25 @@ class MoverModel(nn.Module):
         positions, seen = _sightings(positions, seen, np.shape(seen))
         values = {name: float(value) for name, value in _static(static, ()).items()}
         if seen.any():
-            self.replay.add(Episode(positions, seen, values, self.rules))
+            self.replay.add(Episode(positions, seen, values, self._fingerprint))
 
     @torch.enable_grad()
     def update(self, steps: int) -> dict[str, float]:
         """Take gradient steps, and give each loss's mean over them; nothing, if there is no episode to learn from."""
         network, config = self.network, self.config
-        lead = config.burn_in + config.window
+        lead, updates = config.burn_in + config.window, int(self.updates)
         means: dict[str, float] = {}
-        for _ in range(steps):
+        for update in range(updates, updates + steps):
+            rng = np.random.default_rng([self.seed, update])
             windows = self.replay.sample(
-                self.rng, config.batch, lead + config.forecast * network.stride, lead, self.rules
+                rng, config.batch, lead + config.forecast * network.stride, lead, self._fingerprint
             )
             if windows is None:
                 break
-            self.optimiser = self.optimiser or make_optimiser(network)
-            named = losses(network, windows, self.rng)
-            descend(network, self.optimiser, torch.stack(list(named.values())).sum(), int(self.updates))
+            named = losses(network, windows, rng)
+            # The rate never falls below a tenth, so that the model can follow movers that change.
+            rate = config.learning_rate * max(0.1, 1 / (1 + update / HALVED_AFTER))
+            self.optimiser.descend(torch.stack(list(named.values())).sum(), rate)
             self.updates += 1
             means = {name: means.get(name, 0.0) + loss.item() / steps for name, loss in named.items()}
         return means

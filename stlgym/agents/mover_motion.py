@@ -1,71 +1,68 @@
-"""The kinematic integrator, and the look-ahead that turns each expert's manoeuvre into signals for the rules."""
+"""The kinematic integrator. Movers are the last axis of every tensor."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from stlgym.stl.program import UNBOUNDED
-from stlgym.stl.spec import Spec
+QUARTER = math.pi / 2
+
+
+def constant(values: Any, device: torch.device, shape: tuple[int, ...] | None = None) -> Tensor:
+    """A float32 tensor of nested tuples. It is made once, as making it costs more than using it: never change it."""
+    return _make(values, device, shape) if torch.compiler.is_compiling() else _made(values, device, shape)
+
+
+def _make(values: Any, device: torch.device, shape: tuple[int, ...] | None) -> Tensor:
+    tensor = torch.tensor(values, dtype=torch.float32).to(device, non_blocking=True)
+    return tensor if shape is None else tensor.view(shape)
+
+
+_made = lru_cache(maxsize=256)(torch.inference_mode(False)(_make))  # training cannot use an inference tensor
+
+
+def direction(angle: Tensor) -> Tensor:
+    """Cosine and sine.  [...] -> [2,...]"""
+    return (angle - constant((0, QUARTER), angle.device, (2,) + (1,) * angle.ndim)).cos()
+
+
+def rotation(angle: Tensor) -> Tensor:
+    """[B] -> [2,2,B]"""
+    return (angle + constant((0, QUARTER, -QUARTER, 0), angle.device, (2, 2, 1))).cos()
 
 
 class Pose(NamedTuple):
-    """Four tensors of one shape."""
-
-    x: Tensor
-    y: Tensor
-    heading: Tensor
-    speed: Tensor
+    position: Tensor  # [2,B]
+    heading: Tensor  # [B]
+    speed: Tensor  # [B]
 
 
-def to_pose(x: Tensor, y: Tensor, vx: Tensor, vy: Tensor) -> Pose:
-    vx = vx + 1e-6  # a standing mover gets a heading, and finite gradients
-    return Pose(x, y, torch.atan2(vy, vx), torch.hypot(vx, vy))
+def to_pose(state: Tensor) -> Pose:
+    """From x, y, vx, vy [4,B]."""
+    vx, vy = state[2] + 1e-6, state[3]  # a standing mover gets a heading, and finite gradients
+    return Pose(state[:2], torch.atan2(vy, vx), torch.hypot(vx, vy))
 
 
-def travel(start: Pose, acceleration: Tensor, turn_rate: Tensor, times: Tensor, duration: float) -> Pose:
-    """Hold a manoeuvre for H legs of `duration` seconds, each at the velocity reached at its entry of `times`.
+class Legs(NamedTuple):
+    """H legs of equal duration, each travelled at the velocity reached at one moment of it."""
 
-    `times` is [H,1,...], and the rest broadcast to [...]. It gives the pose [H,...] after each leg.
-    """
-    heading = torch.addcmul(start.heading, turn_rate, times)
-    speed = torch.addcmul(start.speed, acceleration, times).relu()
-    x = start.x.add((speed * heading.cos()).cumsum(0), alpha=duration)
-    y = start.y.add((speed * heading.sin()).cumsum(0), alpha=duration)
-    return Pose(x, y, heading, speed)
+    moments: tuple[float, ...]  # seconds from the start
+    sums: tuple[tuple[float, ...], ...]  # [H,H]: from the legs' velocities to the distance covered after each
 
-
-class Scene(NamedTuple):
-    """What the look-aheads of B movers share. The movers lie in G layouts, in order and in equal shares."""
-
-    static: dict[str, Tensor]  # signal name -> `shape`
-    shape: tuple[int, int, int, int]  # M, G, B/G, H
-    times: Tensor  # [H,1,1]
-    duration: float
-
-    def rollouts(self, start: Pose, manoeuvres: Tensor) -> dict[str, Tensor]:
-        """Each expert's signals [M,G,B/G,H], from poses [B] and manoeuvres [B,M,2]."""
-        acceleration, turn_rate = manoeuvres.permute(2, 1, 0).contiguous()  # movers last, so that loops vectorise
-        x, y, _, speed = travel(start, acceleration, turn_rate, self.times, self.duration)
-        own = {"self.x": x, "self.y": y, "self.speed": speed}
-        return self.static | {name: value.permute(1, 2, 0).view(self.shape) for name, value in own.items()}
+    @classmethod
+    def of(cls, count: int, duration: float, first_moment: float) -> "Legs":
+        sums = tuple(tuple(duration * (leg <= last) for leg in range(count)) for last in range(count))
+        return cls(tuple(first_moment + leg * duration for leg in range(count)), sums)
 
 
-class LookAhead:
-    """The points of a rollout at which the rules are scored. The first of them is the rules' time 0."""
-
-    def __init__(self, rules: Spec, dt: float, seconds: float, every: float) -> None:
-        self.rules, self.dt = rules.replace(dt=dt), dt
-        # Skipping steps would change what a bounded window, `next` or `prev` means.
-        timeless = all(node.lo == 0 and node.hi in (0, UNBOUNDED) for node in self.rules.program().nodes)
-        self.stride = max(1, round(every / dt)) if timeless else 1
-        self.points = max(1, round(seconds / (self.stride * dt)))
-
-    def scene(self, names: Iterable[str], values: Tensor, experts: int, movers: int) -> Scene:
-        """`values` [names,G] holds the static signals of layouts with `movers` in each."""
-        shape = (experts, values.shape[1], movers, self.points)
-        spread = values[:, None, :, None, None].expand(-1, *shape).contiguous()  # once, and not in every look-ahead
-        static = dict(zip(names, spread, strict=True))
-        middles = torch.arange(self.points, device=values.device) * self.stride + (self.stride + 1) / 2
-        return Scene(static, shape, (middles * self.dt).view(-1, 1, 1), self.stride * self.dt)
+def travel(start: Pose, manoeuvres: Tensor, legs: Legs) -> tuple[Tensor, Tensor, Tensor]:
+    """Hold each acceleration and turn rate [2,M,B]. Position [2,H,M,B], heading and speed [H,M,B] after each leg."""
+    (acceleration, turn_rate), device, count = manoeuvres.unbind(), manoeuvres.device, len(legs.moments)
+    moments = constant(legs.moments, device, (count, 1, 1))
+    heading = torch.addcmul(start.heading, turn_rate, moments)
+    speed = torch.addcmul(start.speed, acceleration, moments).relu()
+    velocity = direction(heading) * speed
+    covered = torch.bmm(constant((legs.sums,) * 2, device), velocity.view(2, count, -1))  # cumsum does not vectorise
+    return covered.view_as(velocity) + start.position.view(2, 1, 1, -1), heading, speed

@@ -194,8 +194,7 @@ class WorldModelAgent(PlanningAgent):
         horizon, futures = self.planner.horizon, self.planner.futures
         if state.beliefs.movers is None:
             return np.zeros((len(state.percept.step), horizon, 0, 2, 1), np.float32)
-        rng = np.random.default_rng(keys)
-        return self.movers.imagine(state.beliefs.movers, state.percept.static, horizon, futures, rng)
+        return self.movers.imagine(state.beliefs.movers, state.percept.static, horizon, futures, keys)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings and all that was learned, in one step. An episode under way is not taken up again."""

@@ -26,8 +26,7 @@ HUGE = 1e12  # stands in for infinity, so that inf - inf and 0 * inf never arise
 
 def log_transition(logits: Tensor, robustness: Tensor, beta: Tensor | float = 1.0) -> Tensor:
     """log T(i|j) = log softmax_i(a_ji + beta * rho_i).  [B,M(from),M(to)], [B,M] -> [B,M(from),M(to)]"""
-    bias = _finite(beta * _relative(robustness))
-    return torch.log_softmax(_finite(logits) + bias.unsqueeze(-2), -1)
+    return _log_softmax(_finite(logits) + _finite(beta * _relative(robustness)).unsqueeze(-2))
 
 
 def log_posterior(log_belief: Tensor, log_transitions: Tensor, log_likelihood: Tensor | None = None) -> Tensor:
@@ -36,7 +35,7 @@ def log_posterior(log_belief: Tensor, log_transitions: Tensor, log_likelihood: T
     # Equal to logsumexp, whose gradient stops summing to 1 once its inputs are large enough to swallow log M.
     peak = joint.detach().amax(-2)
     prior = (joint - peak.unsqueeze(-2)).exp().sum(-2).log() + peak
-    return torch.log_softmax(prior if log_likelihood is None else prior + _relative(log_likelihood), -1)
+    return _log_softmax(prior if log_likelihood is None else prior + _relative(log_likelihood))
 
 
 def blend(belief: Tensor, states: Tensor) -> Tensor:
@@ -125,13 +124,15 @@ class STLGate(nn.Module):
 
     def capped(self, robustness: Tensor) -> Tensor:
         """softmin(rho, cap), and finite even where rho is not.  [B,M,specs] -> [B,M,specs]"""
-        rho = _finite(robustness)
-        return rho if self.cap is None else self.cap - softplus(self.cap - rho, beta=1 / self.softness)
+        rho, cap = _finite(robustness), self.cap
+        return rho if cap is None else cap - softplus(cap - rho, beta=1 / self.softness)
 
     def log_transition(self, logits: Tensor, robustness: Tensor | None) -> Tensor:
         """log T, with no bias if `robustness` is None.  [B,M,M], [B,M,specs] -> [B,M(from),M(to)]"""
         if robustness is None:
-            return torch.log_softmax(_finite(logits), -1)
+            return _log_softmax(_finite(logits))
+        if robustness.shape[-1] == 1:
+            return log_transition(logits, self.capped(robustness.squeeze(-1)), self.beta)
         return log_transition(logits, (self.beta * _relative(self.capped(robustness), -2)).sum(-1))
 
     def forward(
@@ -172,6 +173,13 @@ def _relative(values: Tensor, dim: int = -1) -> Tensor:
     """Values less the best expert's. A softmax is unchanged, and a large shared part cannot swallow the logits."""
     values = _finite(values)
     return values - values.detach().amax(dim, keepdim=True)
+
+
+def _log_softmax(values: Tensor) -> Tensor:
+    """Over the last axis. Where the batch lies innermost in memory it stays there, which is several times faster."""
+    if values.stride(-1) == 1:
+        return values.log_softmax(-1)
+    return values.transpose(0, -1).log_softmax(0).transpose(0, -1)
 
 
 def _log(belief: Tensor) -> Tensor:

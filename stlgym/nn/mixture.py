@@ -168,17 +168,11 @@ class GRUMixture(nn.Module):
         return state.hidden.expand(self.experts, -1, -1), state.motion.expand(self.experts, -1, -1)
 
     def _advance(self, hidden: Tensor, motion: Tensor, cues: Tensor) -> tuple[Tensor, Tensor]:
-        """f_i(h, u) for every expert, with the update of `torch.nn.GRUCell`, and the move that each then makes."""
+        """f_i(h, u) for every expert, and the move that each then makes."""
         position, velocity = motion.split(2, -1)
         speed = _speed(motion)
         inputs = torch.cat([speed.detach() - 2, 3 * cues.expand(self.experts, -1, -1)], -1)
-        sizes = [2 * self.hidden, self.hidden]
-        (outer, fresh), (inner, old) = (
-            self.from_input(inputs).split(sizes, -1),
-            self.from_hidden(hidden).split(sizes, -1),
-        )
-        reset, keep = (outer + inner).sigmoid().chunk(2, -1)
-        hidden = torch.lerp(torch.addcmul(fresh, reset, old).tanh(), hidden, keep)
+        hidden = gru_update(self.from_input(inputs), self.from_hidden(hidden), hidden, -1)
         faster, turn = (self.manoeuvre(hidden) * self.dt).split(1, -1)
         velocity = _turn(velocity * (1 + faster / speed).relu(), (turn[..., 0].cos(), turn[..., 0].sin()))
         return hidden, torch.cat([position.add(velocity, alpha=self.dt), velocity], -1)
@@ -231,6 +225,14 @@ class _Linears(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.baddbmm(self.bias, inputs, self.weight)
+
+
+def gru_update(from_input: Tensor, from_hidden: Tensor, hidden: Tensor, dim: int) -> Tensor:
+    """The update of `torch.nn.GRUCell`, from its two linear maps, which are 3D long on the axis where `hidden` is D."""
+    sizes = [2 * hidden.shape[dim], hidden.shape[dim]]
+    (outer, fresh), (inner, old) = from_input.split_with_sizes(sizes, dim), from_hidden.split_with_sizes(sizes, dim)
+    reset, keep = (outer + inner).sigmoid_().chunk(2, dim)
+    return torch.lerp(torch.addcmul(fresh, reset, old).tanh_(), hidden, keep)
 
 
 def _blend(belief: Tensor, values: Tensor) -> Tensor:

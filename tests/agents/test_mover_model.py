@@ -1,16 +1,20 @@
 import copy
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load, save
 
+from stlgym.agents.mover_draws import draw
+from stlgym.agents.mover_filter import Gaussians, correct, predict
 from stlgym.agents.mover_model import MoverConfig, MoverModel
-from stlgym.agents.mover_motion import LookAhead
 from stlgym.agents.mover_replay import Episode, MoverReplay
+from stlgym.agents.mover_rules import LookAhead, Scene, robustness
 from stlgym.agents.mover_training import energy_score
 from stlgym.errors import InputError, SpecError
+from stlgym.nn import STLGate
 from stlgym.stl.spec import Spec
 
 DT = 0.1
@@ -35,6 +39,10 @@ def rows(static, batch=1):
     return {name: np.full(batch, value) for name, value in static.items()}
 
 
+def keys(*values):
+    return np.array(values, np.uint64)
+
+
 def follow(model, positions, seen, static=ROCK):
     """The belief after each step of one episode."""
     beliefs = [model.start(1, positions.shape[1])]
@@ -45,7 +53,7 @@ def follow(model, positions, seen, static=ROCK):
 
 def futures(model, belief, static=ROCK, horizon=10, samples=8):
     """[H,N,2,S]"""
-    return model.imagine(belief, rows(static), horizon, samples, np.random.default_rng(0))[0]
+    return model.imagine(belief, rows(static), horizon, samples, keys(0))[0]
 
 
 def forecast_error(model, turn_rate):
@@ -138,8 +146,8 @@ def test_future_leak():
 def test_windows_across_episodes():
     replay = MoverReplay(1000)
     for value, steps in ((1.0, 9), (100.0, 30)):
-        replay.add(Episode(np.full((steps, 2, 2), value), np.ones((steps, 2), bool), {"tag": value}, None))
-    windows = replay.sample(np.random.default_rng(0), batch=200, length=20, lead=12, rules=None)
+        replay.add(Episode(np.full((steps, 2, 2), value), np.ones((steps, 2), bool), {"tag": value}, "rules"))
+    windows = replay.sample(np.random.default_rng(0), batch=200, length=20, lead=12, rules="rules")
     assert set(windows.static["tag"]) == {1.0, 100.0}
     assert (windows.positions == windows.static["tag"][:, None])[windows.seen].all()
     assert (windows.seen.sum(0)[windows.static["tag"] == 1] == 9).all()
@@ -147,10 +155,10 @@ def test_windows_across_episodes():
 
 def test_replay_drops_the_oldest_and_keeps_unlike_episodes_apart():
     replay, rng = MoverReplay(30), np.random.default_rng(0)
-    for name, rules in (("a", None), ("b", None), ("c", None), ("d", RULES)):
+    for name, rules in (("a", "old"), ("b", "old"), ("c", "old"), ("d", "new")):
         replay.add(Episode(np.zeros((10, 1, 2)), np.ones((10, 1), bool), {name: 0.0}, rules))
-    assert {tuple(replay.sample(rng, 4, 5, 5, None).static) for _ in range(20)} == {("b",), ("c",)}
-    assert tuple(replay.sample(rng, 4, 5, 5, RULES).static) == ("d",)
+    assert {tuple(replay.sample(rng, 4, 5, 5, "old").static) for _ in range(20)} == {("b",), ("c",)}
+    assert tuple(replay.sample(rng, 4, 5, 5, "new").static) == ("d",)
 
 
 def test_missing_positions_are_ignored():
@@ -172,11 +180,14 @@ def test_rows_are_independent_and_first_starts_one_anew():
     belief = model.start(2, 3)
     for t in range(12):
         belief = model.filter(belief, positions[[t, t]], seen[[t, t]], static, np.array([t == 0, t in (0, 5)]))
-    paths = model.imagine(belief, static, 10, 3, np.random.default_rng(0))
-    for row, begin in enumerate((0, 5)):
+    paths = model.imagine(belief, static, 10, 3, keys(7, 2**64 - 1))
+    for row, (begin, key) in enumerate([(0, 7), (5, 2**64 - 1)]):
         alone = follow(model, positions[begin:], seen[begin:], layouts[row])[-1]
         np.testing.assert_allclose(belief.modes[row], alone.modes[0], atol=1e-4)
-        np.testing.assert_allclose(paths[row, ..., 0], futures(model, alone, layouts[row])[..., 0], atol=1e-3)
+        for single in (alone, belief.take([row])):
+            np.testing.assert_allclose(
+                paths[row], model.imagine(single, rows(layouts[row]), 10, 3, keys(key))[0], atol=1e-3
+            )
 
 
 @pytest.mark.parametrize(("movers", "horizon", "samples"), [(0, 5, 2), (1, 1, 1), (3, 7, 2)])
@@ -193,7 +204,7 @@ def test_sample_zero_is_fixed_and_the_others_spread_with_the_doubt():
     beliefs = follow(model, positions, seen)
     sure, unsure = (futures(model, beliefs[t], samples=50)[0].std(-1).max() for t in (14, 24))
     assert 0 < sure < unsure / 3
-    one, other = (model.imagine(beliefs[14], {}, 10, 4, np.random.default_rng(seed)) for seed in (1, 2))
+    one, other = (model.imagine(beliefs[14], {}, 10, 4, keys(seed)) for seed in (1, 2))
     np.testing.assert_array_equal(one[..., 0], other[..., 0])
     assert (one[..., 1:] != other[..., 1:]).all()
 
@@ -246,6 +257,88 @@ def test_state_dict_holds_all_that_is_learned_and_filtering_changes_none_of_it()
     assert save(model.state_dict()) == saved
 
 
+def test_a_loaded_model_learns_on_exactly_as_the_saved_one():
+    model, other = make(), make()
+    for steps in (30, 17):
+        model.remember(*arcs(steps, 4, 1.0)[1:], ROCK | {"rock.x": steps / 7})
+    model.update(2)
+    other.remember(*arcs(9, 2)[1:], ROCK)
+    other.load_state_dict(load(save(model.state_dict())))
+    assert model.update(2) == other.update(2)
+    assert save(model.state_dict()) == save(other.state_dict())
+    other.set_rules(Spec("always self.x < 9", dt=DT))
+    assert other.update(1) == {}
+
+
+@pytest.mark.parametrize("name", ["replay.positions", "replay.index"])
+def test_a_damaged_replay_is_refused(name):
+    model = make()
+    model.remember(*arcs(30, 4)[1:], ROCK)
+    state = model.state_dict()
+    with pytest.raises(RuntimeError, match="replay cannot be read"):
+        model.load_state_dict(state | {name: state[name][:-3]})
+
+
+def test_constant_velocity_fits_its_noise_and_its_likeliest_future_is_straight():
+    model = make(config=replace(TINY, mixture=False))
+    episode = arcs(60, 8, turn_rate=2.0)[1:]
+    before = futures(model, follow(model, *episode)[-1], samples=50)
+    model.remember(*episode, ROCK)
+    model.update(15)
+    belief = follow(model, *episode)[-1]
+    paths = futures(model, belief, samples=50)
+    straight = belief.position + DT * np.arange(1, 11)[:, None, None] * belief.velocity
+    np.testing.assert_allclose(paths[..., 0], straight, atol=1e-4)
+    assert paths[-1].std(-1).mean() > 1.5 * before[-1].std(-1).mean()
+
+
+def test_mean_only_gives_the_mean_of_the_same_futures():
+    model, mean_only = make(), make(config=replace(TINY, mean_only=True))
+    belief = follow(model, *arcs(8, 3)[1:])[-1]
+    np.testing.assert_allclose(futures(mean_only, belief), futures(model, belief).mean(-1, keepdims=True), atol=1e-5)
+
+
+def test_draws_are_stratified_shuffled_and_unrelated():
+    draws = draw(np.arange(50, dtype=np.uint64), movers=20, decisions=2, samples=5, device="cpu")
+    parts = (draws.modes.view(3, -1, 5)[..., 1:] * 4).floor()
+    assert (parts.sort(-1).values == torch.arange(4)).all()
+    np.testing.assert_allclose(parts.mean((0, 1)), 1.5, atol=0.1)
+    normal = torch.cat([draws.start, draws.drift.view(4, -1, 5)])[..., 1:].flatten(1)
+    np.testing.assert_allclose(normal @ normal.T / normal.shape[1], np.eye(8), atol=0.08)
+
+
+@pytest.mark.parametrize("tau", [None, 0.05])
+@pytest.mark.parametrize("text", [RULES.text, "always[0, 0.1] self.speed < rock.r until self.y > 0", "true"])
+def test_the_quick_look_ahead_gives_the_gates_robustness(text, tau):
+    gate, generator = STLGate(Spec(text, dt=DT), tau=tau), torch.Generator().manual_seed(0)
+    own, static = torch.randn(3, 3, 4, 300, generator=generator), torch.rand(3, 2, generator=generator)
+    scene = Scene(tuple(ROCK), static)
+    expected = gate.robustness(scene.signals(own[:2], own[2])).view(4, 300)
+    torch.testing.assert_close(robustness(gate, scene, own[:2], own[2]), expected)
+
+
+def test_kalman_steps_match_the_textbook():
+    rng, turn, heading, drift = np.random.default_rng(0), 0.7, 2.0, np.array([0.3, 0.1])
+    mean, root, sighting = rng.normal(size=4), rng.normal(size=(4, 4)), rng.normal(size=2)
+    turned, facing = (np.array([[np.cos(a), -np.sin(a)], [np.sin(a), np.cos(a)]]) for a in (turn * DT, heading))
+    motion = np.block([[np.eye(2), DT * turned], [np.zeros((2, 2)), turned]])
+    kick = np.vstack([DT * facing, facing]) * drift
+    prior = motion @ root @ root.T @ motion.T + kick @ kick.T
+    total, gap = prior[:2, :2] + 0.04 * np.eye(2), sighting - (motion @ mean)[:2]
+    gain = prior[:, :2] @ np.linalg.inv(total)
+
+    def column(values, axes):
+        return torch.tensor(values, dtype=torch.float32)[(...,) + (None,) * axes]
+
+    states = Gaussians(column(mean, 2), column(root @ root.T, 2))
+    states = predict(states, column([0, turn], 2), column(heading, 1), column(drift, 1), DT)
+    states, log_likelihood = correct(states, column(sighting, 1), torch.ones(1), torch.tensor(0.04))
+    np.testing.assert_allclose(states.mean.squeeze(), motion @ mean + gain @ gap, atol=1e-4)
+    np.testing.assert_allclose(states.covariance.squeeze(), prior - gain @ prior[:2], atol=1e-4)
+    expected = -0.5 * (gap @ np.linalg.solve(total, gap) + np.log(np.linalg.det(2 * np.pi * total)))
+    assert log_likelihood.item() == pytest.approx(expected, abs=1e-4)
+
+
 def step(model, positions=((0.0, 0.0),), static=ROCK):
     return model.filter(model.start(1, 1), np.array([positions]), np.array([[True]]), rows(static), np.array([True]))
 
@@ -259,6 +352,8 @@ def step(model, positions=((0.0, 0.0),), static=ROCK):
         (lambda: step(make(), [(0.0, 0.0)] * 2), InputError, r"positions must have shape \[1, 1, 2\]"),
         (lambda: step(make(), [(math.nan, 0.0)]), InputError, r"positions\[0, 0\] is not finite"),
         (lambda: step(make(), static={}), SpecError, "rock"),
+        (lambda: step(make(), static=ROCK | {"rock.r": math.nan}), SpecError, "'rock.r' is NaN"),
+        (lambda: make().imagine(step(make()), rows(ROCK), 5, 2, keys(1, 2)), InputError, "keys must have shape"),
         (lambda: futures(make(), step(make()), horizon=0), InputError, "horizon"),
         (lambda: make().remember(np.zeros((5, 1, 2)), np.ones(5), {}), InputError, "steps, movers"),
     ],
@@ -271,10 +366,8 @@ def test_bad_input_is_named(call, error, message):
 def test_rollout_never_reads_a_value_back():
     """Tensors on the meta device have no values, so a read, or a tensor left on the host, is an error."""
     network = make().to("meta").network
-    tracks = network.begin(torch.zeros(3, 2, device="meta"))
-    draws = network.draw(np.random.default_rng(0), 3, decisions=2, samples=4)
-    paths, _ = network.imagine(tracks, network.scene(rows(ROCK), 1, 12), draws)
-    assert paths.shape == (8, 2, 3, 4)
+    tracks, draws = network.begin(torch.zeros(2, 3, device="meta")), network.draw(keys(0), 3, steps=8, samples=4)
+    assert network.imagine(tracks, network.scene(rows(ROCK)), draws).paths.shape == (2, 8, 3, 4)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -286,7 +379,7 @@ def test_cuda_matches_cpu_and_its_rollout_never_waits():
     expected, belief = (follow(each, *arcs(10, 3)[1:])[-1] for each in (host, model))
     np.testing.assert_allclose(futures(model, belief)[..., 0], futures(host, expected)[..., 0], atol=1e-2)
     network = model.network
-    scene, draws = network.scene(rows(ROCK), 1, 12), network.draw(np.random.default_rng(0), 3, 2, 4)
+    scene, draws = network.scene(rows(ROCK)), network.draw(keys(0), 3, 8, 4)
     torch.cuda.set_sync_debug_mode("error")
     try:
         with torch.inference_mode():

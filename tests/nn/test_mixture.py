@@ -162,9 +162,9 @@ def manoeuvre_rollout(device):
     torch.manual_seed(0)
     network = MoverNetwork(DT, MoverConfig()).to(device)
     network.set_rules(RULES)
-    tracks, draws = network.begin(arcs()[0][-1].to(device)), network.draw(np.random.default_rng(0), TRACKS, 2, 3)
-    scene = network.scene({name: np.array([value]) for name, value in ROCK.items()}, 1, 3 * TRACKS)
-    return lambda: network.imagine(tracks, scene, draws)[0]
+    tracks, draws = network.begin(arcs()[0][-1].T.to(device)), network.draw(np.zeros(1, np.uint64), TRACKS, 8, 3)
+    scene = network.scene({name: np.array([value]) for name, value in ROCK.items()})
+    return lambda: network.imagine(tracks, scene, draws).paths
 
 
 both_forms = pytest.mark.parametrize("build", [recurrent_rollout, manoeuvre_rollout])
