@@ -9,12 +9,13 @@ loss    = |p - x_e|^alpha, before the update                   `attachment_loss`
 """
 
 import math
+from numbers import Real
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from stlgym.errors import InputError
+from stlgym.errors import InputError, is_whole
 
 MAX_GAMMA = 0.9999
 EPSILON = 1e-6
@@ -49,7 +50,7 @@ class Route(NamedTuple):
     """Where each input goes. The leading axes are the input's."""
 
     experts: Tensor  # [..., top_k], nearest first
-    weights: Tensor  # [..., top_k], differentiable
+    weights: Tensor  # [..., top_k], differentiable; 0 for an empty slot, while there are fewer experts than top_k
     scores: Tensor  # [..., M], -inf for a slot with no expert
     loss: Tensor  # [..., top_k], the attachment loss, differentiable in the input
 
@@ -106,17 +107,21 @@ class PrototypeRouter(nn.Module):
         history: int = 10_000,
     ) -> None:
         super().__init__()
+        sizes = {"features": features, "experts": experts, "dim": features if dim is None else dim}
+        for name, size in (sizes | {"top_k": top_k, "history": history}).items():
+            if not is_whole(size) or size < 1:
+                raise InputError(f"PrototypeRouter: {name} must be a whole number of 1 or more, not {size!r}")
+        numbers = {"temperature": temperature, "gamma": 0 if gamma is None else gamma, "alpha": alpha}
+        for name, number in (numbers | {"usage_decay": usage_decay}).items():
+            if not isinstance(number, Real):
+                raise InputError(f"PrototypeRouter: {name} must be a number, not {number!r}")
         for holds, rule, given in [
-            (features >= 1, "features must be at least 1", features),
-            (experts >= 1, "experts must be at least 1", experts),
-            (dim is None or dim >= 1, "dim must be at least 1, or None", dim),
-            (1 <= top_k <= experts, f"top_k must be from 1 to experts ({experts})", top_k),
+            (top_k <= experts, f"top_k must be from 1 to experts ({experts})", top_k),
             (0 < temperature < math.inf, "temperature must be positive and finite", temperature),
             (gamma is None or 0 <= gamma <= 1, "gamma must be from 0 to 1, or None to tune it to the horizon", gamma),
             (ball in ("clip", "normalise"), "ball must be 'clip' or 'normalise'", ball),
             (0 < alpha <= 3, "alpha must be above 0 and at most 3", alpha),
             (0 <= usage_decay < 1, "usage_decay must be at least 0 and below 1", usage_decay),
-            (history >= 1, "history must be at least 1", history),
         ]:
             if not holds:
                 raise InputError(f"PrototypeRouter: {rule}, not {given!r}")
@@ -142,8 +147,10 @@ class PrototypeRouter(nn.Module):
 
     def scores(self, p: Tensor) -> Tensor:
         """score_e = -|p - x_e|^2 / temperature. [..., D] -> [..., M]."""
-        squared = (p[..., None, :] - self.prototypes).square().sum(-1)
-        return (-squared / self.log_temperature.exp()).masked_fill(~self.founded, -math.inf)
+        x = self.prototypes.clone()  # `update` moves the prototypes before the backward pass reads them
+        with torch.autocast(p.device.type, enabled=False):  # expanded, so that nothing has the size [..., M, D]
+            squared = p.square().sum(-1, keepdim=True) - 2 * p @ x.T + x.square().sum(-1)
+        return (-squared.clamp(min=0) / self.log_temperature.exp()).masked_fill(~self.founded, -math.inf)
 
     @torch.no_grad()
     def update(self, p: Tensor, experts: Tensor) -> None:
@@ -171,10 +178,10 @@ class PrototypeRouter(nn.Module):
         return horizon_gamma(self.horizons()) if self.gamma is None else torch.full_like(self.usage, self.gamma)
 
     def attachment_loss(self, p: Tensor, experts: Tensor) -> Tensor:
-        """|p - x_e|^alpha. p [..., D], experts [..., top_k] -> [..., top_k]."""
+        """|p - x_e|^alpha, and 0 for an empty slot. p [..., D], experts [..., top_k] -> [..., top_k]."""
         distance = (p[..., None, :] - self.prototypes[experts]).norm(dim=-1)
         # Below alpha = 1 the slope at distance 0 is infinite.
-        return distance.clamp(min=1e-12) ** self.alpha
+        return distance.clamp(min=1e-12) ** self.alpha * self.founded[experts]
 
     def forward(self, h: Tensor) -> Route:
         """Route h [..., features], read in row-major order as a stream.
@@ -197,8 +204,8 @@ class PrototypeRouter(nn.Module):
 
     @torch.no_grad()
     def found(self, slot: int, p: Tensor) -> None:
-        """Start an expert in `slot`, with its prototype on the embedding p [D]."""
-        self.prototypes[slot], self.founded[slot] = p, True
+        """Start an expert in `slot`, with its prototype on the embedding p [D], clipped to the unit ball."""
+        self.prototypes[slot], self.founded[slot] = p / p.norm().clamp(min=1), True
         self.counts[slot], self.usage[slot] = 1, 1.0
         self.total_steps += 1
 
@@ -227,8 +234,9 @@ class PrototypeRouter(nn.Module):
         self._recent_experts, self._recent_losses = torch.zeros(0, dtype=torch.int64), torch.zeros(0)
 
     def statistics(self) -> RouterStatistics:
-        """Of the last `history` inputs since `reset_statistics`, in either mode. NaN when there were none."""
-        experts, losses = self._recent_experts, self._recent_losses
+        """Of the finite ones of the last `history` inputs since `reset_statistics`, in either mode. NaN for none."""
+        finite = self._recent_losses.isfinite()
+        experts, losses = self._recent_experts[finite], self._recent_losses[finite]
         if not len(experts):
             return RouterStatistics(*[math.nan] * 5)
         return RouterStatistics(

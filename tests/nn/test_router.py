@@ -31,6 +31,28 @@ def test_prototypes_stay_in_the_unit_ball(ball, top_k):
         assert router.prototypes.norm(dim=-1).max() <= 1 + 1e-6
 
 
+def test_a_founded_prototype_is_in_the_ball_and_an_empty_slot_counts_for_nothing():
+    router = PrototypeRouter(2, 3, top_k=2, start_empty=True)
+    router.found(1, torch.tensor([3.0, 4.0]))
+    assert router.prototypes[1].tolist() == pytest.approx([0.6, 0.8])
+    route = router(torch.tensor([0.6, 0.3]))
+    assert (route.experts[0], route.weights.tolist()) == (1, [1, 0])
+    assert route.loss.tolist() == pytest.approx([0.25, 0])
+    assert router.counts.tolist() == [0, 2, 0]
+
+
+@pytest.mark.parametrize("top_k", [1, 2])
+def test_scores_and_weights_follow_their_formulas(top_k):
+    router = PrototypeRouter(5, 4, 3, top_k=top_k, temperature=0.3)
+    router(normal(40, 5))
+    h = normal(9, 5, seed=1)
+    scores = -torch.cdist(router.embed(h), router.prototypes).square() / 0.3
+    route, shares = router(h), scores.softmax(-1).topk(top_k).values
+    torch.testing.assert_close(route.scores, scores)
+    torch.testing.assert_close(route.weights, shares if top_k == 1 else shares / shares.sum(-1, keepdim=True))
+    torch.testing.assert_close(route.loss, -0.3 * scores.topk(top_k).values)
+
+
 def test_clipping_keeps_scale_and_normalising_does_not():
     h = torch.tensor([[0.3, 0.0], [0.0, 5.0]])
     assert PrototypeRouter(2, 2).embed(h).norm(dim=-1).tolist() == pytest.approx([0.3, 1])
@@ -73,6 +95,16 @@ def test_alternating_opposite_points_reach_the_bound(gamma, alpha):
     statistics = router.statistics()
     assert statistics.bound == pytest.approx((2 / (1 + gamma)) ** alpha)
     assert statistics.mean_loss == pytest.approx(statistics.bound, rel=1e-4)
+
+
+def test_with_horizon_tuning_alternating_points_follow_the_bound_down_towards_1():
+    router, bounds = PrototypeRouter(1, 1, history=20), []
+    for _ in range(3):
+        stream_losses(router, torch.tensor([[1.0], [-1.0]]).repeat(100, 1))
+        statistics = router.statistics()
+        assert statistics.mean_loss == pytest.approx(statistics.bound, rel=0.005)
+        bounds.append(statistics.bound)
+    assert 1.1 > bounds[0] > bounds[1] > bounds[2] > 1
 
 
 @pytest.mark.parametrize("gamma", [0.2, 0.6, 0.9])
@@ -134,6 +166,7 @@ def test_a_row_that_is_not_finite_spoils_no_prototype():
     clean(normal(10, 3))
     spoiled(torch.cat([torch.tensor([[math.nan, 0, math.inf]]), normal(10, 3)]))
     torch.testing.assert_close(spoiled.state_dict(), clean.state_dict())
+    assert spoiled.statistics() == pytest.approx(clean.statistics())
 
 
 def test_mixed_precision_leaves_the_prototypes_in_full_precision():
@@ -145,7 +178,11 @@ def test_mixed_precision_leaves_the_prototypes_in_full_precision():
 
 
 @pytest.mark.parametrize(
-    "options", [{"top_k": 3}, {"temperature": 0}, {"gamma": 1.5}, {"ball": "round"}, {"alpha": 4}, {"dim": 0}]
+    "options",
+    [
+        *({"top_k": 3}, {"temperature": 0}, {"gamma": 1.5}, {"ball": "round"}, {"alpha": 4}, {"dim": 0}),
+        *({"top_k": 1.5}, {"gamma": "horizon"}, {"temperature": None}),
+    ],
 )
 def test_a_bad_option_is_named(options):
     with pytest.raises(InputError, match=next(iter(options))):
