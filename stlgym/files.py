@@ -1,14 +1,37 @@
-"""Writing files so that nothing is lost."""
+"""Reading the TOML that people write, and writing files so that nothing is lost."""
 
 import os
+import re
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from stlgym.errors import InputError
 
+MAX_TOML_BYTES = 1_000_000
 DRAFTS = ".stlgym-"  # begins the name of a folder that holds an unfinished file
+
+
+def read_toml(path: Path, what: str, kind: type[InputError] = InputError) -> dict[str, Any]:
+    """`what` names the sort of file, such as "preset", and `kind` is the error to raise."""
+    try:
+        if path.stat().st_size > MAX_TOML_BYTES:
+            raise kind(f"{path}: a {what} file may have {MAX_TOML_BYTES:,} bytes at most")
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
+    except UnicodeDecodeError:
+        raise kind(f"{path}: this is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        quoted = ": " + ascii(text.split("\n")[int(line[1]) - 1][:100]) if line else ""  # shows invisible characters
+        raise kind(f"{path}: this is not valid TOML: {error}{quoted}") from None
+    except RecursionError:
+        raise kind(f"{path}: its brackets are nested too deeply") from None
+    except OSError as error:
+        raise kind(f"cannot read the {what} {str(path)!r}: {error.strerror}") from None
 
 
 @contextmanager

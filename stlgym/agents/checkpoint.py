@@ -68,7 +68,7 @@ def pack(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
 
 
 def unpack(data: Any, tensors: dict[str, Tensor], kinds: Mapping[str, Any]) -> Any:
-    """What `pack` was given, on the CPU. Its tensors are taken out of `tensors`, and its named tuples' classes from `kinds`."""
+    """What `pack` was given, on the CPU. Its tensors leave `tensors`, and `kinds` has its named tuples' classes."""
     if not isinstance(data, dict):
         return data
     if "tuple" not in data:

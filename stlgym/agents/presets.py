@@ -1,7 +1,6 @@
 """Agents' settings: a preset from the catalogue, then the user's own file, then keywords."""
 
 import os
-import tomllib
 from dataclasses import fields
 from importlib.resources import files
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from stlgym.errors import InputError, suggest
+from stlgym.files import read_toml
 
 Settings = dict[str, dict[str, Any]]  # table -> key -> value
 
@@ -19,12 +19,7 @@ def read_preset(path: str | os.PathLike[str]) -> Settings:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"preset must be the path of a TOML file, not {path!r:.80}: tables go in as keywords")
     own, shipped = Path(os.path.expanduser(path)), _shipped(os.fspath(path).removesuffix(".toml"))
-    try:
-        return tomllib.loads((shipped if shipped.is_file() and not own.exists() else own).read_text("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read the preset {os.fspath(path)!r}: {error.strerror}") from None
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-        raise InputError(f"{os.fspath(path)} is not a UTF-8 TOML file: {error}") from None
+    return read_toml(shipped if shipped.is_file() and not own.exists() else own, "preset")
 
 
 def _shipped(name: str) -> Path:

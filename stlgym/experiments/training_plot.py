@@ -14,7 +14,8 @@ from stlgym.files import replacing
 
 HELD, BROKEN, INK = "#0072b2", "#d55e00", "#333333"
 TASK_COLOURS = ("#e6e6e6", "#fbe3b8", "#cdebdf", "#d3e8f7", "#f0d9e6", "#f7f3b9", "#dcd6f2", "#e3d5c8")
-MAX_MARKS = 120  # with more episodes than this, a mark stands for several in a row
+MAX_MARKS = 120  # with more episodes than this, or with several at a time, lines show their means
+BINS = 50
 MAX_LABELS = 12
 
 
@@ -25,12 +26,13 @@ def plot_training(path: Path, run: Run) -> None:
     figure = Figure(figsize=(9, 0.6 * sum(heights) + 1.2), layout="constrained")
     axes = figure.subplots(len(heights), sharex=True, height_ratios=heights)
     end = max([episodes["step"].max(), *routing["step"]])
-    size = -(-len(episodes) // MAX_MARKS)
+    singly = len(episodes) <= MAX_MARKS and episodes["step"].is_unique
     marks = episodes[["success", "robustness"]].assign(middle=episodes["step"] - episodes["length"] / 2)
     marks = marks.join(episodes[[f"cost.{name}" for name in names]] == 0)
-    marks = marks.groupby(np.arange(len(episodes)) // size).mean()
-    (_verdicts if size == 1 else _shares)(axes[0], marks, names)
-    _margins(axes[1], marks, size)
+    if not singly:
+        marks = marks.groupby((episodes["step"] - 1) * BINS // end).mean()
+    (_verdicts if singly else _shares)(axes[0], marks, names)
+    _margins(axes[1], marks, singly)
     if routed:
         _experts(axes[2], routing, end)
     shifts = (run.description.recipe.scenario or {}).get("shifts") or {}
@@ -53,24 +55,24 @@ def _verdicts(axes: Axes, marks: pd.DataFrame, names: Sequence[str]) -> None:
 
 
 def _shares(axes: Axes, marks: pd.DataFrame, names: Sequence[str]) -> None:
-    lines = [axes.plot(marks["middle"], marks[f"cost.{name}"], linewidth=1)[0] for name in names]
-    lines += axes.plot(marks["middle"], marks["success"], color=INK, linewidth=2)
+    lines = [axes.plot(marks["middle"], marks[f"cost.{name}"], ".-", linewidth=1)[0] for name in names]
+    lines += axes.plot(marks["middle"], marks["success"], ".-", color=INK, linewidth=2)
     axes.set(ylim=(-0.03, 1.03), ylabel="share satisfied")
     legend = axes.figure.legend(lines, [*names, "whole spec"], loc="outside lower center", ncols=6, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
 
 
-def _margins(axes: Axes, marks: pd.DataFrame, size: int) -> None:
+def _margins(axes: Axes, marks: pd.DataFrame, singly: bool) -> None:
     marks = marks[np.isfinite(marks["robustness"])]
     axes.axhline(0, color=INK, linewidth=0.8)
-    if size == 1:
+    if singly:
         colours = np.where(marks["success"], HELD, BROKEN)
         axes.vlines(marks["middle"], 0, marks["robustness"], colors=colours)
         axes.scatter(marks["middle"], marks["robustness"], c=colours, s=20, zorder=3)
     else:
-        axes.plot(marks["middle"], marks["robustness"], color=HELD)
-    axes.set_ylabel("robustness of the spec" if size == 1 else f"robustness, mean of {size}")
+        axes.plot(marks["middle"], marks["robustness"], ".-", color=HELD)
+    axes.set_ylabel("robustness of the spec" if singly else "mean robustness")
 
 
 def _experts(axes: Axes, routing: pd.DataFrame, end: int) -> None:

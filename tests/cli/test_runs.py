@@ -56,6 +56,11 @@ def test_the_same_command_with_resume_starts_or_goes_on(run):
     assert "add --resume" in run(f"train ppo {TASK} {PPO}", 2)
 
 
+def test_a_preset_with_an_invisible_character_shows_it(run, tmp_path):
+    (tmp_path / "mine.toml").write_text("[planner]\nplans =\N{NO-BREAK SPACE}64\n", encoding="utf-8")
+    assert r"'plans =\xa064'" in run("train oracle Crossing --preset mine.toml", 2)
+
+
 def test_infinite_robustness_is_valid_json(run):
     run("train still Crossing --set steps=2 --stl true --out run")
     summary = json.loads(run("eval run --episodes 1 --json"), parse_constant=pytest.fail)
