@@ -51,7 +51,7 @@ class Options:
     """Each file or subfolder in it is a topic. The default is six packages of Python's standard library."""
     experts: Literal[4, 8] = 8
     top_k: Literal[1, 2] = 1
-    gamma: float = 0.99
+    gamma: float = 0.999
     """Of the fixed router."""
     steps: int = 720
     """Of 512 bytes each, shared equally among the topics."""

@@ -25,7 +25,7 @@ def test_every_router_learns_the_standard_library_and_the_file_gives_the_same_ta
     out = tmp_path / "results.csv"
     example.main(example.Options(steps=24, experts=4, orders=("adversarial",), out=out))
     results = pd.read_csv(out)
-    assert list(results.router) == ["learned", "random", "fixed 0.99", "horizon"]
+    assert list(results.router) == ["learned", "random", "fixed 0.999", "horizon"]
     assert results.final_perplexity.max() < 256 / 3
     assert results.switch_rate[1] == pytest.approx(3 / 4, abs=0.03)
     assert (results.mean_loss < results.worst_decile_loss).all()
