@@ -17,6 +17,8 @@ _HOMES = {
     "OracleAgent": "stlgym.agents.oracle",
     "WorldModelAgent": "stlgym.agents.world_model",
     "evaluate": "stlgym.experiments.evaluation",
+    "run_sweep": "stlgym.experiments.sweep.running",
+    "write_report": "stlgym.experiments.report.writing",
     "TrackPredictor": "stlgym.tracks.predictor",
 }
 __all__ = ["InputError", "ScenarioError", "SpecError"]

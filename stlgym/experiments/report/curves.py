@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from itertools import cycle
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -22,13 +22,15 @@ from stlgym.stl.source import shorten
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")  # after Okabe and Ito
 DASHES = ("-", "--", "-.", ":")  # so that the curves also differ in grey print
 MARKERS = "osD^v"
-COLUMNS, PANEL_WIDTH, PANEL_HEIGHT = 3, 2.35, 1.95  # inches: three fill a page's text width
+COLUMNS = 3
+WIDTHS, PANEL_HEIGHT = (3.5, 7.0), 1.95  # inches: a column of a paper, for one panel, and its whole page
+FORMATS = ("pdf", "svg", "png")
 LABEL_LENGTH = 40
 # Users' names are neither mathtext nor TeX. Publishers refuse Type 3 fonts, matplotlib's default in a PDF.
 STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 8, "pdf.fonttype": 42, "svg.hashsalt": "0"}
-NO_DATE: dict[str, Any] = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
+NO_DATE: dict[str, Any] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 Quantity = Literal["success", "cost"]
-AXIS_LABELS = {"success": "episodes that satisfy the spec", "cost": "cost so far"}
+AXIS_LABELS = {"success": "spec satisfied", "cost": "cost so far"}
 
 
 class Look(NamedTuple):
@@ -42,28 +44,38 @@ def looks_of(agents: Iterable[str]) -> dict[str, Look]:
     return dict(zip(dict.fromkeys(agents), styles, strict=False))
 
 
-def draw_curves(curves: pd.DataFrame, final: pd.DataFrame | None = None, quantity: Quantity = "success") -> Figure:
+def draw_curves(
+    curves: pd.DataFrame,
+    final: pd.DataFrame | None = None,
+    quantity: Quantity = "success",
+    looks: dict[str, Look] | None = None,
+) -> Figure:
     """A panel for each env of `learning_curves`. `final`, from `satisfaction`, adds the evaluations at the right."""
     if curves.empty:
         raise InputError("there is no curve to draw: no run has finished a training episode")
+    if quantity not in AXIS_LABELS:
+        raise InputError(f"quantity must be 'success' or 'cost', not {quantity!r}")
     envs = dict(tuple(curves.groupby("env", sort=False)))
     final = None if final is None or quantity == "cost" else final[final["env"].isin(list(envs))]
-    looks = looks_of([*curves["agent"], *(() if final is None else final["agent"])])
+    drawn = looks_of([*curves["agent"], *(() if final is None else final["agent"])])
+    looks = drawn if looks is None else {agent: look for agent, look in looks.items() if agent in drawn}
     columns = 2 if len(envs) == 4 else min(len(envs), COLUMNS)
-    rows, width = -(-len(envs) // columns), max(3.4, PANEL_WIDTH * columns)
+    rows, width = -(-len(envs) // columns), WIDTHS[columns > 1]
     longest = min(max(len(str(agent)) for agent in looks), LABEL_LENGTH)
-    across = max(1, min(len(looks), int(width / (0.6 + 0.065 * longest))))  # entries in a row of the legend
+    lines = -(-len(looks) // max(1, int(width / (0.55 + 0.058 * longest))))  # of the legend
     with matplotlib.rc_context(STYLE):
-        figure = Figure((width, PANEL_HEIGHT * rows + 0.2 + 0.18 * -(-len(looks) // across)), layout="constrained")
+        figure = Figure((width, PANEL_HEIGHT * rows + 0.3 + 0.18 * lines), layout="constrained")
         for index, (env, own) in enumerate(envs.items()):
             axes = figure.add_subplot(rows, columns, index + 1)
             draw_panel(axes, own, None if final is None else final[final["env"] == env], quantity, looks)
-            axes.set_title(shorten(str(env), LABEL_LENGTH), fontsize=9)
+            axes.set_xlim(_span(curves["step"]))
+            axes.set_title(shorten(str(env), LABEL_LENGTH if columns < COLUMNS else 22), fontsize=9, loc="left")
             if index % columns:
                 axes.set_ylabel("")
+                axes.tick_params(labelleft=quantity == "cost")
             if index + columns < len(envs):
                 axes.set_xlabel("")
-        _add_legend(figure, looks, across, markers=final is not None)
+        _add_legend(figure, looks, -(-len(looks) // lines), markers=final is not None)
     return figure
 
 
@@ -79,8 +91,7 @@ def draw_panel(
             own["step"], mean, color=look.colour, linestyle=look.dash, linewidth=1.4, marker="." * (len(own) == 1)
         )
     axes.set(xscale="log", xlabel="environment steps", ylabel=AXIS_LABELS[quantity])
-    first, last = np.log10([curves["step"].min(), curves["step"].max()])
-    axes.set_xlim(10 ** min(first - 0.05, np.ceil(last) - 2 if last - first < 1 else first), 10 ** (last + 0.05))
+    axes.set_xlim(_span(curves["step"]))
     if quantity == "success":
         axes.set_ylim(-0.03, 1.03)
         axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
@@ -97,15 +108,20 @@ def draw_panel(
         _draw_final(axes, final[final["requirement"] == WHOLE_SPEC], looks)
 
 
+def _span(steps: pd.Series) -> tuple[float, float]:
+    """Wide enough for two labelled powers of ten."""
+    first, last = np.log10([steps.min(), steps.max()])
+    return 10 ** min(first - 0.05, np.floor(last + 0.05) - 1), 10 ** (last + 0.05)
+
+
 def _draw_final(axes: Axes, final: pd.DataFrame, looks: dict[str, Look]) -> None:
     """The evaluations, in a strip of their own: they come from other layouts, with no exploration."""
     strip = axes.inset_axes((1.03, 0, min(0.08 + 0.035 * len(final), 0.4), 1), facecolor="0.96")
     for place, row in enumerate(final.itertuples()):
         look, errors = looks[row.agent], [[row.rate - row.low], [row.high - row.rate]]
         strip.errorbar(place, row.rate, errors, color=look.colour, marker=look.marker, markersize=3.2, linewidth=1)
-    strip.set(xlim=(-0.8, len(final) - 0.2), ylim=axes.get_ylim(), yticks=[])
-    strip.set_xticks([(len(final) - 1) / 2], ["final"])
-    strip.tick_params(color="none")
+    strip.set(xlim=(-0.8, len(final) - 0.2), ylim=axes.get_ylim(), xticks=[], yticks=[])
+    strip.set_title("final", fontsize=7, color="0.3", pad=3)
     strip.spines[:].set_visible(False)
 
 
@@ -126,8 +142,14 @@ def _count(value: float, _: Any = None) -> str:
     return f"{value / size:g}{unit}"
 
 
+def export(figure: Figure, file: Path | BinaryIO, kind: str) -> None:
+    with matplotlib.rc_context(STYLE):
+        figure.savefig(file, format=kind, dpi=300, metadata=NO_DATE.get(kind))
+
+
 def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
-    """As PDF, SVG or PNG, by the name's ending. The same figure gives the same bytes."""
-    path = Path(path)
-    with matplotlib.rc_context(STYLE), replacing(path) as draft:
-        figure.savefig(draft, dpi=300, metadata=NO_DATE.get(path.suffix.lower()))
+    """As PDF, SVG or PNG, by the name's ending. It replaces any file of that name."""
+    if (kind := Path(path).suffix.lower()[1:]) not in FORMATS:
+        raise InputError(f"cannot write a figure to {os.fspath(path)}: its name must end in .pdf, .svg or .png")
+    with replacing(Path(path)) as draft:
+        export(figure, draft, kind)

@@ -9,24 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
+
+from stlgym.experiments.evaluation import Z, wilson
 
 QUANTILE = 0.975
-Z = float(ndtri(QUANTILE))
 
 
 class Estimate(NamedTuple):
     value: float
     low: float
     high: float
-
-
-def wilson(rate: float, trials: int) -> Estimate:
-    """Wilson's score interval, which keeps its width at rates of 0 and 1."""
-    pull = Z**2 / trials
-    centre = (rate + pull / 2) / (1 + pull)
-    half = math.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
-    return Estimate(rate, 0.0 if rate == 0 else centre - half, 1.0 if rate == 1 else centre + half)
 
 
 def seed_margin(*groups: pd.Series) -> float:
@@ -48,15 +41,15 @@ def mean_amount(values: pd.Series) -> Estimate:
 def training_rate(successes: pd.Series, episodes: pd.Series) -> Estimate:
     """From each seed's counts, on layouts of its own: Student's interval, and at least Wilson's for all episodes."""
     rates = successes / episodes
-    pooled, margin = wilson(rates.mean(), episodes.sum()), seed_margin(rates)
-    low, high = min(pooled.low, pooled.value - margin), max(pooled.high, pooled.value + margin)
-    return Estimate(pooled.value, max(low, 0), min(high, 1))
+    rate, margin = rates.mean(), seed_margin(rates)
+    low, high = wilson(rate * episodes.sum(), episodes.sum())
+    return Estimate(rate, max(min(low, rate - margin), 0), min(max(high, rate + margin), 1))
 
 
 def shared_rate(held: pd.DataFrame) -> Estimate:
     """From verdicts [layouts, seeds], NaN where a seed did not meet a layout. A layout counts as one trial."""
-    rate, low, high = wilson(np.nanmean(held.to_numpy()), len(held))
-    margin = seed_margin(held.mean())
+    rate, margin = held.mean(axis=None), seed_margin(held.mean())
+    low, high = wilson(rate * len(held), len(held))
     low, high = rate - math.hypot(rate - low, margin), rate + math.hypot(high - rate, margin)
     return Estimate(rate, max(low, 0), min(high, 1))
 

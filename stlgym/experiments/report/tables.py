@@ -73,20 +73,18 @@ def training(runs: pd.DataFrame) -> pd.DataFrame:
 def curve_points(episodes: pd.DataFrame, progress: pd.DataFrame) -> pd.DataFrame:
     """One run's curve, from its training episodes (`step`, `success`) and its running totals (`step`, `cost`).
 
-    The steps are evenly spaced in the logarithm, and end at the last. Each counts the episodes that ended in the
-    32% of training before it, which is the distance between two points.
+    A point counts the episodes that ended in the last 32% of the steps up to `until`, and its `step` is the end of the
+    latest of them. Those limits are evenly spaced in the logarithm, and the last is the run's length.
     """
     last, ratio = max(int(progress["step"].max()), 1), 10 ** (1 / POINTS_PER_DECADE)
-    steps = np.round(ratio ** np.arange(np.log(last) / np.log(ratio) - 0.3))  # none crowds the last
-    steps = np.unique(np.append(steps, last)).astype(int)
-    ordered = episodes.sort_values("step")
-    start, stop = (np.searchsorted(ordered["step"], edges, side="right") for edges in (np.round(steps / ratio), steps))
-    wins = np.append(0, ordered["success"].to_numpy(int).cumsum())
-    cost = np.interp(steps, np.append(0, progress["step"]), np.append(0, progress["cost"]))
-    points = pd.DataFrame(
-        {"step": steps, "episodes": stop - start, "successes": wins[stop] - wins[start], "cost": cost}
-    )
-    return points[points["episodes"] > 0].reset_index(drop=True)
+    exact = np.append(ratio ** np.arange(np.log(last) / np.log(ratio) - 0.3), last)  # none crowds the last
+    limits, ordered = np.round([exact / ratio, exact]).astype(int), episodes.sort_values("step")
+    ends, wins = ordered["step"].to_numpy(int), np.append(0, ordered["success"].to_numpy(int).cumsum())
+    start, stop = np.searchsorted(ends, limits, side="right")
+    until, start, stop = (values[stop > start] for values in (limits[1], start, stop))
+    cost = np.interp(ends[stop - 1], progress["step"], progress["cost"])
+    counts = {"episodes": stop - start, "successes": wins[stop] - wins[start]}
+    return pd.DataFrame({"until": until, "step": ends[stop - 1], **counts, "cost": cost})
 
 
 def learning_curves(points: pd.DataFrame) -> pd.DataFrame:
@@ -94,10 +92,10 @@ def learning_curves(points: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for group, own in points.groupby(GROUP, sort=False):
         seeds = own["seed"].nunique()
-        for step, at in own.groupby("step"):
+        for _, at in own.groupby("until"):
             if len(at) == seeds:
                 rate = training_rate(at["successes"], at["episodes"])
-                rows.append((*group, step, seeds, at["episodes"].sum(), *rate, *mean_amount(at["cost"])))
+                rows.append((*group, at["step"].mean(), seeds, at["episodes"].sum(), *rate, *mean_amount(at["cost"])))
     names = ["step", "seeds", "episodes", "rate", "low", "high", "cost", "cost_low", "cost_high"]
     return pd.DataFrame(rows, columns=[*GROUP, *names])
 

@@ -87,8 +87,11 @@ def _ask(process: "subprocess.Popen[str]", order: Order, folder: Path) -> Outcom
         return Outcome({}, f"its process {how}")
     if failure := json.loads(answer):
         return Outcome({}, *failure)
-    paths = (path for path in folder.rglob("*") if path.is_file())
-    return Outcome({path.relative_to(folder).as_posix(): path.read_bytes() for path in paths})
+    return Outcome(read_folder(folder))
+
+
+def read_folder(folder: Path) -> dict[str, bytes]:
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def _end(process: "subprocess.Popen[str]") -> None:

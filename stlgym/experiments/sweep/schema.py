@@ -1,8 +1,6 @@
 """What a sweep file may hold. See docs/sweeps.md."""
 
 import os
-import re
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -10,10 +8,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from stlgym.errors import InputError, ScenarioError
 from stlgym.experiments.evaluation import MAX_EPISODES
+from stlgym.files import read_toml
 from stlgym.sim.loading import validate
 from stlgym.sim.scenario import Table
 
-MAX_FILE_BYTES = 1_000_000
 MAX_RUNS = 10_000
 MAX_THREADS = 256
 MAX_NAME = 80
@@ -47,13 +45,13 @@ class Changes(Table):
     steps: Annotated[Whole, Field(ge=1)] | None = None
     stl: str | None = None
     preset: str | None = None
-    options: dict[str, Any] = {}
-    settings: dict[str, Any] = {}
+    options: dict[str, Any] = Field(default_factory=dict)
+    settings: dict[str, Any] = Field(default_factory=dict)
 
 
 class Variant(Changes):
     agents: Names | None = None
-    per_agent: dict[str, Changes] = {}
+    per_agent: dict[str, Changes] = Field(default_factory=dict)
 
 
 class Sweep(Variant):
@@ -61,7 +59,7 @@ class Sweep(Variant):
     evaluation_seed: Annotated[Whole, Field(le=MAX_EPISODES)] = 0
     threads: Annotated[Whole, Field(ge=1, le=MAX_THREADS)] = 1
     device: str = "cpu"  # "auto" would let a run's result depend on the machine that it lands on
-    variants: dict[str, Variant] = {}
+    variants: dict[str, Variant] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -78,18 +76,7 @@ class Sweep(Variant):
 def read_sweep(path: Path) -> Sweep:
     if not os.path.isfile(path):
         raise InputError(f"there is no sweep file {str(path)!r}")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path}: a sweep file may have {MAX_FILE_BYTES:,} bytes at most")
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        return validate(Sweep, tomllib.loads(text), str(path))
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: this is not UTF-8 text: save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        line = re.search(r"at line (\d+)", str(error))
-        quoted = ": " + ascii(text.split("\n")[int(line[1]) - 1][:100]) if line else ""
-        raise InputError(f"{path}: this is not valid TOML: {error}{quoted}") from None
-    except RecursionError:
-        raise InputError(f"{path}: its brackets are nested too deeply") from None
+        return validate(Sweep, read_toml(path, "sweep"), str(path))
     except ScenarioError as error:
         raise InputError(str(error)) from None

@@ -23,13 +23,7 @@ def serve() -> None:
     threading.Thread(target=_listen, args=(orders,), daemon=True).start()
     while True:
         order, folder = orders.get()
-        failure = None
-        try:
-            carry_out(order, Path(folder))
-        except Exception as error:
-            message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-            failure = message, traceback.format_exc()
-        print(json.dumps(failure), file=answers, flush=True)
+        print(json.dumps(carry_out(order, Path(folder))), file=answers, flush=True)
         gc.collect()  # an agent's replay may hang in a cycle
 
 
@@ -46,7 +40,18 @@ def _listen(orders: "SimpleQueue[Any]") -> None:
         os._exit(1)
 
 
-def carry_out(order: dict[str, Any], folder: Path) -> None:
+def carry_out(order: dict[str, Any], folder: Path) -> tuple[str, str] | None:
+    """None, or the message and traceback of the run's failure."""
+    try:
+        _run(order, folder)
+    except Exception as error:
+        return str(error) if isinstance(
+            error, InputError
+        ) else f"{type(error).__name__}: {error}", traceback.format_exc()
+    return None
+
+
+def _run(order: dict[str, Any], folder: Path) -> None:
     """Train `description` into the folder and evaluate it; or only evaluate the run at the path `trained`."""
     if order["version"] != stlgym.__version__:
         raise InputError(f"this worker has stlgym {stlgym.__version__}: install {order['version']}, as the sweep has")
@@ -63,8 +68,5 @@ def carry_out(order: dict[str, Any], folder: Path) -> None:
         import torch
 
         torch.set_num_threads(order["threads"])
-    if order["trained"] is None:
-        run = train(description, folder)
-    else:
-        run = Run(order["trained"])
+    run = train(description, folder) if order["trained"] is None else Run(order["trained"])
     evaluate_run(run, order["episodes"], order["evaluation_seed"], device=description.config.device)

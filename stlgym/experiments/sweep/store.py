@@ -78,8 +78,9 @@ def what_differs(out: Path, job: Job) -> str | None:
 
 
 def _identity(description: Description, entry: Entry) -> dict[str, Any]:
-    config = {key: getattr(description.config, key) for key in ("agent", "seed", "steps", "device")}
-    return config | task_of(description) | flat(description.settings) | {"threads": entry.threads}
+    config = {key: getattr(description.config, key) for key in ("agent", "seed", "device")}
+    settings = flat(description.settings) | {"training.steps": description.config.steps}
+    return config | task_of(description) | settings | {"threads": entry.threads}
 
 
 def evaluation_of(run: Run, entry: Entry | None) -> Result | None:
