@@ -27,11 +27,10 @@ def _shipped(name: str) -> Path:
 
 
 def configure(
-    name: str | tuple[str, ...], tables: dict[str, type], preset: str | os.PathLike[str] | None, overrides: Settings
+    name: str, tables: dict[str, type], preset: str | os.PathLike[str] | None, overrides: Settings
 ) -> dict[str, Any]:
-    """One config for each of `tables`, which maps a table's name to its dataclass. `name` names shipped presets."""
-    names = (name,) if isinstance(name, str) else name
-    layers = [(str(path), read_preset(path)) for path in (*map(_shipped, names), preset) if path is not None]
+    """One config for each of `tables`, which maps a table's name to its dataclass."""
+    layers = [(str(path), read_preset(path)) for path in (_shipped(name), preset) if path is not None]
     types = {table: {field.name: field.type for field in fields(kind)} for table, kind in tables.items()}
     values: Settings = {table: {} for table in tables}
     for source, layer in (*layers, ("the agent's keywords", overrides)):
@@ -39,7 +38,7 @@ def configure(
             _check_table(source, table, given, types)
             values[table] |= given
             _validated(source, table, tables[table], values[table])
-    return {table: _validated(names[-1], table, kind, values[table]) for table, kind in tables.items()}
+    return {table: _validated(name, table, kind, values[table]) for table, kind in tables.items()}
 
 
 def _check_table(source: str, table: str, given: Any, types: Settings) -> None:

@@ -47,10 +47,10 @@ class Command(Job):
         path = os.path.expanduser(self.env)
         try:
             return os.path.isfile(os.path.join(path, "run.json")) or not find_scenario(self.env)
-        except InputError:
+        except InputError as error:
             if os.path.isdir(path) or (os.path.dirname(path) and not path.startswith("stlgym")):
                 return True
-            raise
+            raise InputError(f"{error} (nor is there a run folder of that name)") from None
 
     def _draw_run(self) -> int:
         from stlgym.experiments.runs import Run

@@ -105,4 +105,5 @@ def _make_vector(env_id: str, size: int, options: dict[str, Any]) -> Any:
     if not str(entry_point).startswith("stlgym."):
         fix = "pass a function that makes it under STLWrapper"
         raise InputError(f"an id must be one of stlgym's envs, such as 'stlgym/Crossing-v0': for {env_id!r}, {fix}")
-    return gym.make_vec(env_id, size, **options | {"record": True})
+    options = {**options, "record": True}  # explanations need the signals
+    return gym.make_vec(env_id, size, **options)

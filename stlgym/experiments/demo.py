@@ -15,7 +15,7 @@ from stlgym.render.video import write_video
 from stlgym.sim.loading import load_scenario
 
 SCENARIO = "crossing"
-TASKS = ({}, {"rotation": 120.0})
+TASKS: tuple[dict[str, float], ...] = ({}, {"rotation": 120.0})
 GIF = "demo.gif"
 GIF_FPS = 20
 AFTER_ARRIVAL = 12  # steps that the GIF still shows once the goal is reached

@@ -1,6 +1,5 @@
 """An environment as plain data, which makes the same env anywhere, whatever became of the user's files."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -87,7 +86,7 @@ class Recipe:
 def _make(
     env: str,
     scenario: Scenario | None,
-    stl: str | os.PathLike[str] | Spec | None,
+    stl: SpecSource | None,
     options: Mapping[str, Any],
     render_mode: str | None,
 ) -> Any:
@@ -96,8 +95,10 @@ def _make(
         return STLEnv(scenario, render_mode, stl=stl, **options)
     ours = {name: value for name, value in options.items() if name in WRAPPER_KEYWORDS}
     theirs = {name: value for name, value in options.items() if name not in ours}
+    if render_mode is not None:  # an env that cannot draw may not take the keyword at all
+        theirs["render_mode"] = render_mode
     try:
-        inner = gym.make(env, **theirs, **({"render_mode": render_mode} if render_mode else {}))
+        inner = gym.make(env, **theirs)
     except (gym.error.Error, ImportError, TypeError) as error:
         raise InputError(f"cannot make {env}: {error}") from None
     assert stl is not None

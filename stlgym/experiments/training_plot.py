@@ -67,7 +67,7 @@ def _margins(axes: Axes, marks: pd.DataFrame, singly: bool) -> None:
     marks = marks[np.isfinite(marks["robustness"])]
     axes.axhline(0, color=INK, linewidth=0.8)
     if singly:
-        colours = np.where(marks["success"], HELD, BROKEN)
+        colours = np.where(marks["success"], HELD, BROKEN).tolist()
         axes.vlines(marks["middle"], 0, marks["robustness"], colors=colours)
         axes.scatter(marks["middle"], marks["robustness"], c=colours, s=20, zorder=3)
     else:

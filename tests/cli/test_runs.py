@@ -61,6 +61,14 @@ def test_a_preset_with_an_invisible_character_shows_it(run, tmp_path):
     assert r"'plans =\xa064'" in run("train oracle Crossing --preset mine.toml", 2)
 
 
+def test_another_env_runs_under_a_spec_on_its_observation(run):
+    run(f"train ppo Pendulum-v1 --stl 'always abs(w) < 0.1' --signal w=2 --set steps=4 --set g=3 {PPO} --out run")
+    env = Run("run").make_env()
+    assert (env.steps, env.unwrapped.g, len(Run("run").episodes())) == (4, 3, 2)
+    assert "abs(w) < 0.1 fails" in run("eval run --episodes 3")
+    assert "replaying evaluation 1" in run("render run --seed 1000000000002")
+
+
 def test_infinite_robustness_is_valid_json(run):
     run("train still Crossing --set steps=2 --stl true --out run")
     summary = json.loads(run("eval run --episodes 1 --json"), parse_constant=pytest.fail)
