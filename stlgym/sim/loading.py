@@ -1,8 +1,6 @@
 """From a TOML file and keywords to a checked Scenario."""
 
 import os
-import re
-import tomllib
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -12,9 +10,9 @@ import numpy as np
 from pydantic import ValidationError
 
 from stlgym.errors import ScenarioError, suggest
+from stlgym.files import read_toml
 from stlgym.sim.scenario import Scenario, Table
 
-MAX_FILE_BYTES = 1_000_000
 SHORTHANDS = {
     "dropout": ("sensing", "dropout"),
     "noise": ("sensing", "noise"),
@@ -85,21 +83,7 @@ def _locate(source: str | os.PathLike[str]) -> Path:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ScenarioError(f"{path}: a scenario file may have {MAX_FILE_BYTES:,} bytes at most")
-        text = path.read_text(encoding="utf-8-sig")
-        values = tomllib.loads(text)
-    except UnicodeDecodeError:
-        raise ScenarioError(f"{path}: this is not UTF-8 text: save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        line = re.search(r"at line (\d+)", str(error))
-        quoted = ": " + ascii(text.split("\n")[int(line[1]) - 1][:100]) if line else ""  # shows invisible characters
-        raise ScenarioError(f"{path}: this is not valid TOML: {error}{quoted}") from None
-    except RecursionError:
-        raise ScenarioError(f"{path}: its brackets are nested too deeply") from None
-    except OSError as error:
-        raise ScenarioError(f"{path}: {error.strerror}") from None
+    values = read_toml(path, "scenario", ScenarioError)
     if isinstance(stl := values.get("stl"), str) and (stl.endswith(".stl") or os.path.isfile(path.parent / stl)):
         values["stl"] = _locate_spec(stl, path)
     return {**values, "source": str(path)}

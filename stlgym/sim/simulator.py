@@ -53,6 +53,12 @@ class Simulator:
         self.scenario, self.num_envs = scenario, int(num_envs)
         self.settings = pack_settings(scenario)
         self.signal_rows = signal_rows(scenario)
+        shapes = (*scenario.shapes, "arena")
+        self._static_rows = {
+            name: row
+            for name, row in self.signal_rows.items()
+            if name.partition(".")[0] in shapes or name == "movers.count"
+        }
         self.slices = observation_slices(scenario)
         self._scratch = aligned_zeros(1, count_rows(scenario) * LANES)
         self._check(begin_worlds(self.settings, self._trial_block(), np.ones(TRIAL_LAYOUTS, bool), TRIAL_ATTEMPTS))
@@ -121,12 +127,7 @@ class Simulator:
     def truth(self, index: int = 0) -> Percept:
         """The true state of one world, as a percept with B = 1 that has no noise and misses nothing."""
         world, rows, names = self._world(index), self.signal_rows, self.scenario.mover_names
-        shapes = (*self.scenario.shapes, "arena")
-        static = {
-            name: world[row : row + 1]
-            for name, row in rows.items()
-            if name.partition(".")[0] in shapes or name == "movers.count"
-        }
+        static = {name: world[row : row + 1] for name, row in self._static_rows.items()}
         movers = world[[rows[f"{name}.{axis}"] for name in names for axis in "xy"]].reshape(1, len(names), 2)
         step = np.array([self.steps_taken(index)])
         return Percept(world[None, : len(EGO_STATE)], static, movers, np.ones((1, len(names)), bool), step)
