@@ -29,7 +29,8 @@ def draw(env_id: str, agent: str, step: int, name: str) -> None:
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
     for env_id, name in catalogue().items():
-        draw(env_id, "oracle", STEPS.get(name, 45), name)
+        if name != "continual_crossing":  # it looks just like Crossing
+            draw(env_id, "oracle", STEPS.get(name, 45), name)
     draw("stlgym/Crossing-v0", "straight", 130, "violation")
 
 

@@ -12,6 +12,7 @@ from gymnasium.vector import AutoresetMode
 
 import stlgym
 from stlgym import InputError
+from stlgym.agents.catalogue import make_agent
 from stlgym.envs.registration import catalogue
 from stlgym.sim.loading import load_scenario
 from stlgym.sim.shifts import Schedule, draw_shifts, task_distances
@@ -241,3 +242,12 @@ def test_a_bad_call_is_refused_and_changes_nothing():
     assert data_equivalence(env.step(PUSH), twin.step(PUSH), exact=True)
     with pytest.raises(InputError, match="make it with shifts="):
         gym.make("stlgym/Crossing-v0").reset(options={"task": 0})
+
+
+def test_the_oracle_solves_the_tasks_and_an_agent_frozen_on_the_first_does_not():
+    first = gym.make(CONTINUAL, task=0)
+    oracle = stlgym.evaluate(make_agent("oracle", first), CONTINUAL, 15, seed=100)
+    assert oracle.success_rate >= 0.8 and all(satisfied for satisfied, _ in oracle.by_task.values())
+    frozen = stlgym.WorldModelAgent(first, seed=100, ego={"experts": 1}).learn(200)
+    satisfied = [count for count, _ in stlgym.evaluate(frozen, CONTINUAL, 15, seed=100).by_task.values()]
+    assert satisfied[0] >= 1 and sum(satisfied[1:]) <= 6
