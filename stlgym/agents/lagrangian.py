@@ -1,5 +1,6 @@
 """PPO under a limit on an episode's cost, as a Stable-Baselines3 algorithm. It knows nothing of STL."""
 
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +43,8 @@ class Multiplier:
 class PPOLagrangian(PPO):
     """PPO on the advantage (A_reward - lambda A_cost) / (1 + lambda). A step's cost is its `info["cost"]`.
 
-    The cost critic has the shape of the value network. `multiplier` moves once for each rollout in which episodes end.
+    The cost critic has the shape of the value network. After each rollout, `multiplier` moves by the mean cost of the
+    last `stats_window_size` episodes.
     """
 
     def __init__(self, *arguments: Any, multiplier: Multiplier | None = None, **keywords: Any) -> None:
@@ -61,7 +63,7 @@ class PPOLagrangian(PPO):
         shared = (self.n_steps, self.observation_space, self.action_space, self.device, self.gae_lambda, self.gamma)
         self._costs = RolloutBuffer(*shared, self.n_envs)  # for its estimate of advantages: its rewards are the costs
         self._running = np.zeros(self.n_envs)  # the cost of each episode under way
-        self._totals: list[float] = []  # of those that ended in this rollout
+        self._totals: deque[float] = deque(maxlen=self._stats_window_size)  # of the last ones that ended
 
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
         super()._update_info_buffer(infos, dones)
@@ -75,7 +77,7 @@ class PPOLagrangian(PPO):
         except KeyError:
             raise InputError('PPOLagrangian needs info["cost"] at every step: wrap the env in STLWrapper') from None
         self._running = np.where(self._last_episode_starts, 0.0, self._running) + costs  # type: ignore[arg-type]
-        self._totals += self._running[dones].tolist()
+        self._totals.extend(self._running[dones].tolist())
         for index in np.flatnonzero(dones):
             if infos[index].get("TimeLimit.truncated"):
                 costs[index] += self.gamma * self._cost_values(infos[index]["terminal_observation"][None]).item()
@@ -94,7 +96,6 @@ class PPOLagrangian(PPO):
         if self._totals:
             self.logger.record("rollout/ep_cost_mean", mean := float(np.mean(self._totals)))
             self.multiplier.update(mean)
-            self._totals = []
         weight = self.multiplier.value
         self.logger.record("train/multiplier", weight)
         rollout.advantages = (rollout.advantages - weight * costs.advantages) / (1 + weight)

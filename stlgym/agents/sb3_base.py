@@ -80,7 +80,8 @@ class SB3Agent(ABC):
     def _shared_keywords(self, **policy: Any) -> dict[str, Any]:
         network = self.configs["network"]
         policy |= {"net_arch": [network.width] * network.depth, "activation_fn": nn.ReLU}
-        policy["optimizer_kwargs"] = {"eps": 1e-5, "fused": True}
+        adam = {"eps": 1e-5, "weight_decay": network.weight_decay, "fused": True}
+        policy |= {"optimizer_class": torch.optim.AdamW, "optimizer_kwargs": adam}
         given = {"policy": "MlpPolicy", "env": self._envs, "learning_rate": self._learning_rate}
         return given | {"policy_kwargs": policy, "device": self.device}
 

@@ -29,6 +29,7 @@ class NetworkConfig:
     depth: Annotated[int, Field(ge=1, le=16)]
     learning_rate: Annotated[float, Field(gt=0, le=1)]
     final_rate: Share
+    weight_decay: Share
     obligations: bool
     members: bool
 
