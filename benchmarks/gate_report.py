@@ -35,7 +35,15 @@ COLOURS |= {RECURRENT: "#CC79A7", BIAS_ONLY: "#56B4E9", ORACLE: "#000000"}
 def report(folder: Path, page: Path | None) -> None:
     paths = sorted(folder.glob("seed*.csv"))
     rows = pd.concat([pd.read_csv(path).assign(seed=int(path.stem.removeprefix("seed"))) for path in paths])
-    found = tables(rows)
+    publish(tables(rows), page)
+    if page is not None:
+        for name, figure in (("gate_models", plot_models(rows)), ("gate_sweeps", plot_sweeps(rows))):
+            with replacing(page.parent / "images" / f"{name}.png") as draft:
+                figure.savefig(draft, dpi=90)
+
+
+def publish(found: dict[str, str], page: Path | None) -> None:
+    """Put each table after its marker in `page`, or with no page print them."""
     if page is None:
         print("\n\n".join(f"## {name}\n\n{table}" for name, table in found.items()))
         return
@@ -44,9 +52,6 @@ def report(folder: Path, page: Path | None) -> None:
         text = re.sub(rf"(<!-- table: {name} -->\n).*?(<!-- end -->)", rf"\g<1>\n{table}\n\n\g<2>", text, flags=re.S)
     with replacing(page) as draft:
         draft.write_text(text, encoding="utf-8")
-    for name, figure in (("gate_models", plot_models(rows)), ("gate_sweeps", plot_sweeps(rows))):
-        with replacing(page.parent / "images" / f"{name}.png") as draft:
-            figure.savefig(draft, dpi=90)
 
 
 def pick(rows: pd.DataFrame, case: str = "follow", trained_on: str = "follow", sweep: str = "none") -> pd.DataFrame:

@@ -45,11 +45,6 @@ class MoverBelief:
         """[B,N,M]: the probability of each expert."""
         return self._by_row(self.tracks.log_modes.exp())
 
-    def take(self, rows: np.ndarray) -> "MoverBelief":
-        """The belief in these episodes only. `rows` holds their numbers, or is a mask."""
-        places = torch.from_numpy(np.arange(self.known.size).reshape(self.known.shape)[rows].ravel())
-        return MoverBelief(Tracks(*(part[..., places] for part in self.tracks)), self.known[rows])
-
     def _state(self) -> np.ndarray:
         return self._by_row(self.tracks.state())
 

@@ -184,10 +184,8 @@ def test_rows_are_independent_and_first_starts_one_anew():
     for row, (begin, key) in enumerate([(0, 7), (5, 2**64 - 1)]):
         alone = follow(model, positions[begin:], seen[begin:], layouts[row])[-1]
         np.testing.assert_allclose(belief.modes[row], alone.modes[0], atol=1e-4)
-        for single in (alone, belief.take([row])):
-            np.testing.assert_allclose(
-                paths[row], model.imagine(single, rows(layouts[row]), 10, 3, keys(key))[0], atol=1e-3
-            )
+        expected = model.imagine(alone, rows(layouts[row]), 10, 3, keys(key))[0]
+        np.testing.assert_allclose(paths[row], expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(("movers", "horizon", "samples"), [(0, 5, 2), (1, 1, 1), (3, 7, 2)])
