@@ -136,6 +136,8 @@ class SB3Agent(ABC):
         self._cut_episodes()
         first = self.seed * MAX_ENVS + self._starts % (MAX_ENVS // model.n_envs) * model.n_envs
         self._envs.seed(first)
+        if getattr(self.env.unwrapped, "tasks", ()):  # a seeded reset would rewind the shifts
+            self._ledger.unwrapped.set_options({"elapsed": self.steps // model.n_envs})
         model.action_space.seed(first)
         model._last_obs, model._last_episode_starts = self._envs.reset(), np.ones(model.n_envs, bool)
         model._last_original_obs = self._envs.get_original_obs()

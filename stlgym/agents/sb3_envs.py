@@ -20,9 +20,7 @@ from stlgym.stl.spec import Spec
 
 
 def _attribute(env: Any, name: str) -> Any:
-    """Of an env or one of its wrappers, or of a batch's first env. None if there is no such thing."""
-    if isinstance(env, gym.vector.SyncVectorEnv):
-        env = env.envs[0]
+    """Of an env, one of its wrappers or a batch. None if there is no such thing."""
     if isinstance(env, gym.Env):
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
     return getattr(env, name, None)

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 from stlgym.envs.episodes import EpisodesFace
 from stlgym.envs.options import check_reset_options, check_seed
 from stlgym.envs.registration import CUSTOM_ID, catalogue
+from stlgym.envs.stream import STREAM_OPTIONS
 from stlgym.envs.vector import STLVectorEnv
 from stlgym.errors import InputError, suggest
 
@@ -54,10 +55,13 @@ class STLVecEnv(EpisodesFace, VecEnv):
 
     def reset(self) -> np.ndarray:
         for options in self._options:
-            check_reset_options(options)
-        observations, _ = self.envs.reset(seed=self._seeds)
-        self.reset_infos = [self._first_info() for _ in range(self.num_envs)]
+            check_reset_options(options, STREAM_OPTIONS)
+        names = {name for options in self._options for name in options}  # an option is for all envs or for none
+        options = {name: [one.get(name) for one in self._options] for name in names}
+        observations, batch = self.envs.reset(seed=self._seeds, options=options)
+        self.reset_infos = [self._first_info(batch, index) for index in range(self.num_envs)]
         self._reset_seeds()
+        self._reset_options()
         return observations
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -69,10 +73,14 @@ class STLVecEnv(EpisodesFace, VecEnv):
             {"cost": cost, "costs": costs, "TimeLimit.truncated": False}
             for cost, costs in zip(batch["cost"].tolist(), batch["costs"], strict=True)
         ]
-        for index in np.flatnonzero(ended):
+        if "task" in batch:  # there, an env that has ended shows its next episode's
+            tasks = np.where(ended, batch["final_info"]["task"], batch["task"]) if ended.any() else batch["task"]
+            for info, task in zip(infos, tasks.tolist(), strict=True):
+                info["task"] = task
+        for index in np.flatnonzero(ended).tolist():
             infos[index] |= {key: batch["final_info"][key][index].item() for key in ("is_success", "robustness")}
             infos[index]["terminal_observation"] = batch["final_obs"][index]
-            self.reset_infos[index] = self._first_info()
+            self.reset_infos[index] = self._first_info(batch, index)
         return observations, rewards.astype(np.float32), ended, infos
 
     def close(self) -> None:
@@ -98,8 +106,9 @@ class STLVecEnv(EpisodesFace, VecEnv):
     def get_images(self) -> Sequence[np.ndarray | None]:
         return [None] * self.num_envs
 
-    def _first_info(self) -> dict[str, Any]:
-        return {"cost": 0.0, "costs": np.zeros(len(self.stl.names))}
+    def _first_info(self, batch: dict[str, Any], index: int) -> dict[str, Any]:
+        task = {"task": int(batch["task"][index])} if "task" in batch else {}
+        return {"cost": 0.0, "costs": np.zeros(len(self.stl.names)), **task}
 
     def _need_all(self, indices: VecEnvIndices, name: str) -> None:
         if set(self._get_indices(indices)) != set(range(self.num_envs)):
