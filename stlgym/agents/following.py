@@ -1,7 +1,7 @@
 """What every agent that reads the spec shares: SB3's `predict`, and its own record of the open obligations."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -16,6 +16,14 @@ from stlgym.stl.tracker import HOLD, RESTART, STEP, Tracker
 MAX_SEED = 2**32  # evaluation draws its layouts from seeds above this
 
 
+class Terms(NamedTuple):
+    """What a tracker needs to know of an env, beside its program."""
+
+    steps: int
+    dt: float
+    reach: float | None
+
+
 @dataclass(frozen=True)
 class AgentState:
     """All that an agent carries from one step to the next, for each row of a batch. It is never changed."""
@@ -23,7 +31,7 @@ class AgentState:
     percept: Percept
     tracker: Tracker
     beliefs: Any = None
-    action: np.ndarray | None = None  # [B, 2]
+    action: np.ndarray | None = None  # [B, A], in [-1, 1]
     search: Search | None = None
     futures: np.ndarray | None = None  # [B, H, N, 2, S]
     expert: np.ndarray | None = None  # [B]
@@ -47,6 +55,12 @@ class SpecAgent:
 
     def set_env(self, env: Any) -> None:
         """Take up an env's scenario and spec. It may be a single env or a vector of them."""
+        self._take_up(env)
+        self.env = env
+        self._recent: tuple[AgentState | None, ...] = ()
+
+    def _take_up(self, env: Any) -> None:
+        """Set `sources`, `program`, `terms` and the observation's size, or refuse the env and change nothing."""
         inner = getattr(env, "unwrapped", env)
         if not hasattr(inner, "episodes"):
             raise InputError(
@@ -58,11 +72,10 @@ class SpecAgent:
             raise InputError(
                 f"{type(self).__name__} reads the env's own observations: leave out wrappers that change its spaces"
             )
-        program = inner.episodes.tracker.program
-        self.sources = SignalSources(program, inner.scenario)
-        self.env, self.scenario, self.program, self._reach = env, inner.scenario, program, inner.episodes.tracker.reach
+        tracker, scenario = inner.episodes.tracker, inner.scenario
+        self.sources, self.scenario = SignalSources(tracker.program, scenario), scenario
+        self.program, self.terms = tracker.program, Terms(scenario.steps, scenario.dt, tracker.reach)
         self._observation_size = inner.episodes.shape[1]
-        self._recent: tuple[AgentState | None, ...] = ()
 
     def predict(
         self,
@@ -83,15 +96,25 @@ class SpecAgent:
             raise InputError(f"state must be None, or the state that predict gave last; got a {type(state).__name__}")
         elif len(state.percept.step) != len(percept.step) or state.tracker.program is not self.program:
             raise InputError("this state is for another batch size or env: pass state=None to start anew")
-        first = np.ones(len(percept.step), bool) if state is None else percept.step != state.percept.step + 1
+        batch = len(percept.step)
         starts = np.asarray(False if episode_start is None else episode_start, bool).reshape(-1)
-        if len(starts) not in (1, len(first)):
-            raise InputError(f"episode_start has {len(starts)} flags for {len(first)} observations: give one for each")
-        first |= starts
+        if len(starts) not in (1, batch):
+            raise InputError(f"episode_start has {len(starts)} flags for {batch} observations: give one for each")
+        percept, first = self._place(percept, state, starts)
         new = self._act(percept, state, first)
         self._recent = (new, state)
-        assert new.action is not None
-        return new.action[0].copy() if np.ndim(observation) == 1 else new.action.copy(), new
+        actions = self._actions(new)
+        return actions[0] if np.ndim(observation) == 1 else actions, new
+
+    def _place(self, percept: Percept, old: AgentState | None, starts: Any) -> tuple[Percept, np.ndarray]:
+        """The percept, and [B]: whether it is the first that the agent sees of its episode."""
+        first = np.ones(len(percept.step), bool) if old is None else percept.step != old.percept.step + 1
+        return percept, first | starts
+
+    def _actions(self, state: AgentState) -> np.ndarray:
+        """[B, ...], as the env takes them."""
+        assert state.action is not None
+        return state.action.copy()
 
     def _read(self, observation: Any) -> Percept:
         """Another env's observation, or a normalised one, would read as some world, and a wrong one."""
@@ -107,13 +130,15 @@ class SpecAgent:
                 f"the agent's env gives observations of shape [{size}] or [batch, {size}], not {list(values.shape)}: "
                 "call set_env(env) to take up another env or spec"
             )
-        percept = read_observation(self.scenario, np.atleast_2d(values))
-        if percept.step.min() < 0 or percept.step.max() > self.scenario.steps:
+        percept = self._percept(np.atleast_2d(values))
+        if percept.step.min() < 0 or percept.step.max() > self.terms.steps:
             raise InputError("the observation's clock is outside the episode: pass observations as the env gives them")
         return percept
 
-    @staticmethod
-    def _follows(state: AgentState, percept: Percept) -> bool:
+    def _percept(self, observations: np.ndarray) -> Percept:
+        return read_observation(self.scenario, observations)
+
+    def _follows(self, state: AgentState, percept: Percept) -> bool:
         if len(state.percept.step) != len(percept.step):
             return False
         return bool(percept.step.any() and ((percept.step == state.percept.step + 1) | (percept.step == 0)).all())
@@ -132,7 +157,8 @@ class SpecAgent:
         return replace(state, **self._decide(state, old, first))
 
     def _tracker(self, size: int, brief: bool = True) -> Tracker:
-        return Tracker(self.program, size, self.scenario.steps, dt=self.scenario.dt, reach=self._reach, brief=brief)
+        steps, dt, reach = self.terms
+        return Tracker(self.program, size, steps, dt=dt, reach=reach, brief=brief)
 
     def _perceive(self, percept: Percept, old: AgentState | None, first: np.ndarray) -> tuple[Percept, Any]:
         """The best estimate of the world, and the beliefs to carry on."""

@@ -1,12 +1,13 @@
 """An agent that searches for the plan with the best prospects, in whatever world its subclass imagines."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from stlgym.agents.following import AgentState, SpecAgent
-from stlgym.agents.planner import PlannerConfig, row_keys, search
+from stlgym.agents.planner import PlannerConfig, Scores, row_keys, search
 from stlgym.agents.prospects import Prospects
 
 
@@ -25,13 +26,16 @@ class PlanningAgent(SpecAgent):
         config, percept, batch = self.planner, state.percept, len(first)
         keys = row_keys(self.seed, percept.step, percept.ego)
         futures = self._imagine_movers(state, keys)
-        score = self._prospects.scorer(state.tracker, self.sources.world(percept, futures), self._wariness(state))
         previous = np.zeros((batch, config.horizon, self.action_size), np.float32)
         if old is not None and old.search is not None:
             previous[~first] = old.search.plan[~first]
-        dynamics = partial(self._imagine_ego, state)
-        found = search(dynamics, lambda states: score(self.sources.ego(states)), previous, config, keys)
+        found = search(partial(self._imagine_ego, state), self._scorer(state, futures), previous, config, keys)
         return {"action": found.plan[:, 0], "search": found, "futures": futures}
+
+    def _scorer(self, state: AgentState, futures: np.ndarray) -> Callable[[np.ndarray], Scores]:
+        """The score of what `_imagine_ego` gives."""
+        score = self._prospects.scorer(state.tracker, self.sources.world(state.percept, futures), self._wariness(state))
+        return lambda states: score(self.sources.ego(states))
 
     def _wariness(self, state: AgentState) -> np.ndarray:
         """[B]: a factor on the safety margins."""
