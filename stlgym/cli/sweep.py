@@ -1,7 +1,6 @@
 """`stlgym sweep`: trains and evaluates every run that a file asks for."""
 
 import shlex
-import signal
 import sys
 from dataclasses import dataclass
 from functools import partial
@@ -32,16 +31,14 @@ class Command:
         from stlgym.experiments.sweep.running import run_sweep
 
         how = {key: getattr(self, key) for key in ("workers", "scheduler", "redo", "dry_run")}
-        before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too stops a cluster's runs
-        try:
-            result = run_sweep(self.file, self.out, tell=partial(print, flush=True), **how)
-        finally:
-            signal.signal(signal.SIGTERM, before)
+        result = run_sweep(self.file, self.out, tell=partial(print, flush=True), **how)
         for folder in result.missing:
             print(folder)
         if result.failed:
             lines = (f"  {folder}: {why}" for folder, why in result.failed.items())
-            heading = f"{len(result.failed)} failed, and will be tried again next time. FOLDER.json has the details:"
+            heading = (
+                f"{len(result.failed)} failed. Each has its traceback in seedN.json, and is tried again next time:"
+            )
             print(heading, *lines, sep="\n", file=sys.stderr)
         if not self.dry_run:
             print(f"See the results with: stlgym report {shlex.quote(str(result.folder))}")

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit
+from sweeping import FAILS, run_in_this_process, write_sweep
 
 from stlgym import InputError, run_sweep, write_report
 from stlgym.cli.main import main
@@ -19,7 +20,6 @@ from stlgym.experiments.report.tables import comparisons, curve_points, learning
 from stlgym.experiments.results import evaluate_run
 from stlgym.experiments.runs import RunConfig
 from stlgym.experiments.training import train
-from sweeping import FAILS, run_in_this_process, write_sweep
 
 NAME = "<img src=x> $\\x$"
 

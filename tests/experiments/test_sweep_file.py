@@ -77,6 +77,7 @@ def test_any_name_stays_inside_the_folder(tmp_path):
         (HEAD + "[per_agent.sac]\nsteps = 5", "per_agent: 'sac' is not among the sweep's agents"),
         (HEAD + '[variants.a]\nenvs = ["Patrol"]', "variants.a.envs: 'Patrol' is not among"),
         (HEAD + '[per_agent.oracle]\nseeds=[3]\n[variants.a]\nagents=["oracle"]\nseeds=[4]', "leave no run"),
+        (HEAD + '[variants.a]\nagents = ["oracle"]', "no run for 'straight'"),
         (HEAD + '[variants.a]\n[variants.b]\nstl = "always sped < 1"', "in the variant 'b': .*sped"),
         (HEAD + "per_agent.oracle.settings.planner.plan = 64", "oracle on ReachAvoid-v0: .*'plans'"),
     ],

@@ -3,13 +3,13 @@
 import shutil
 
 import pytest
+from sweeping import FAILS, contents, run_in_this_process, write_sweep
 
 from stlgym import InputError, run_sweep
 from stlgym.cli.main import main
 from stlgym.experiments.report.collecting import collect
 from stlgym.experiments.sweep.plan import plan_sweep
 from stlgym.experiments.sweep.store import put
-from sweeping import FAILS, contents, run_in_this_process, write_sweep
 
 
 @pytest.fixture(autouse=True)

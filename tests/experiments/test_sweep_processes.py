@@ -11,10 +11,10 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 from distributed import LocalCluster
+from sweeping import contents, write_sweep
 
 from stlgym import run_sweep
 from stlgym.experiments.report.collecting import collect
-from sweeping import contents, write_sweep
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 PATIENCE = 900  # seconds: only a hang reaches it, even if every kernel has to be compiled

@@ -16,6 +16,7 @@ from stlgym.experiments.report.tables import curve_points
 from stlgym.experiments.results import Result
 from stlgym.experiments.runs import CONFIG, Run
 from stlgym.experiments.sweep.plan import Entry
+from stlgym.experiments.sweep.schema import DEFAULT_VARIANT
 from stlgym.experiments.sweep.store import REPLACED, evaluation_of, read_entry
 
 MAX_DEPTH = 8  # folders below the one given
@@ -64,7 +65,7 @@ def collect(folder: str | os.PathLike[str]) -> Collection:
             problems.append((name, *read))
     if not found and not problems:
         raise InputError(f"{os.fspath(folder)} holds no run: give a folder that `stlgym sweep` or `stlgym train` wrote")
-    found.sort(key=lambda one: (one.entry.sweep, one.entry.rank) if one.entry else ("", one.result is None))
+    found.sort(key=_rank)
     labels = label_runs([(one.run.description, one.entry) for one in found]) if found else []
     sources: dict[tuple[str, str, int], Source] = {}
     for label, one in zip(labels, found, strict=True):
@@ -74,6 +75,13 @@ def collect(folder: str | os.PathLike[str]) -> Collection:
             fix = "run the sweep again" if one.entry else "score it with `stlgym eval`"
             problems.append((one.name, "not evaluated", f"only its training is shown: {fix}"))
     return _tabulate(sources, problems)
+
+
+def _rank(source: Source) -> tuple[Any, ...]:
+    """As in the sweep files, but the unchanged runs first. Of two that repeat each other, an evaluated one counts."""
+    if (entry := source.entry) is None:
+        return True, source.result is None
+    return False, entry.variant != DEFAULT_VARIANT, entry.sweep, entry.rank
 
 
 def _places(folder: Path, depth: int) -> Iterator[Path]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple
 
@@ -25,7 +25,7 @@ MARKERS = "osD^v"
 COLUMNS = 3
 WIDTHS, PANEL_HEIGHT = (3.5, 7.0), 1.95  # inches: a column of a paper, for one panel, and its whole page
 FORMATS = ("pdf", "svg", "png")
-LABEL_LENGTH = 40
+LABEL_LENGTH, LEGEND_ENTRIES = 40, 48
 # Users' names are neither mathtext nor TeX. Publishers refuse Type 3 fonts, matplotlib's default in a PDF.
 STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 8, "pdf.fonttype": 42, "svg.hashsalt": "0"}
 NO_DATE: dict[str, Any] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
@@ -35,7 +35,7 @@ AXIS_LABELS = {"success": "spec satisfied", "cost": "cost so far"}
 
 class Look(NamedTuple):
     colour: str
-    dash: str
+    dash: Any  # a linestyle
     marker: str
 
 
@@ -61,8 +61,9 @@ def draw_curves(
     looks = drawn if looks is None else {agent: look for agent, look in looks.items() if agent in drawn}
     columns = 2 if len(envs) == 4 else min(len(envs), COLUMNS)
     rows, width = -(-len(envs) // columns), WIDTHS[columns > 1]
-    longest = min(max(len(str(agent)) for agent in looks), LABEL_LENGTH)
-    lines = -(-len(looks) // max(1, int(width / (0.55 + 0.058 * longest))))  # of the legend
+    listed = dict(islice(looks.items(), LEGEND_ENTRIES))
+    longest = min(max(len(str(agent)) for agent in listed), LABEL_LENGTH)
+    lines = -(-len(listed) // max(1, int(width / (0.55 + 0.058 * longest))))  # of the legend
     with matplotlib.rc_context(STYLE):
         figure = Figure((width, PANEL_HEIGHT * rows + 0.3 + 0.18 * lines), layout="constrained")
         for index, (env, own) in enumerate(envs.items()):
@@ -75,7 +76,7 @@ def draw_curves(
                 axes.tick_params(labelleft=quantity == "cost")
             if index + columns < len(envs):
                 axes.set_xlabel("")
-        _add_legend(figure, looks, -(-len(looks) // lines), markers=final is not None)
+        _add_legend(figure, listed, -(-len(listed) // lines), markers=final is not None)
     return figure
 
 

@@ -8,7 +8,7 @@ Every input has the columns `env`, `agent` and `seed`, and:
 
 import csv
 import os
-from itertools import combinations
+from itertools import combinations, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from stlgym.files import replacing
 GROUP = ["env", "agent"]
 WHOLE_SPEC = "whole spec"  # the space keeps it apart from the names of requirements
 POINTS_PER_DECADE = 6
+MAX_ALL_PAIRS = 24  # agents in an env
 FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
 
 
@@ -41,12 +42,13 @@ def satisfaction(evaluations: pd.DataFrame) -> pd.DataFrame:
 def comparisons(evaluations: pd.DataFrame) -> pd.DataFrame:
     """For each two agents of an env, on the layouts that both met: `agent`'s rate of success less `other`'s.
 
-    `better` and `worse` count the layouts on which a larger or a smaller share of its seeds succeeded.
+    `better` and `worse` count the layouts on which a larger or a smaller share of its seeds succeeded. Past
+    24 agents, only the first is compared with the others.
     """
     rows = []
     for env, episodes in evaluations.groupby("env", sort=False):
         grids = {agent: _grid(own, own["success"]) for agent, own in episodes.groupby("agent", sort=False)}
-        for pair in combinations(grids, 2):
+        for pair in islice(combinations(grids, 2), None if len(grids) <= MAX_ALL_PAIRS else len(grids) - 1):
             shared = grids[pair[0]].index.intersection(grids[pair[1]].index)
             if len(shared):
                 first, second = (grids[agent].loc[shared].dropna(axis=1, how="all") for agent in pair)

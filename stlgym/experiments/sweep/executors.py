@@ -2,9 +2,10 @@
 
 import json
 import os
+import threading
+import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -15,6 +16,7 @@ from stlgym.experiments.sweep.processes import Order, Outcome, Pool
 
 MAX_WORKERS = 1024
 CONNECT_SECONDS = 20
+IDLE_SECONDS = 3  # for which a Dask worker keeps a sweep's processes with no run for them
 Outcomes = Generator[tuple[int, Outcome], None, None]
 
 
@@ -62,15 +64,10 @@ class DaskExecutor:
             keys = {f"stlgym-{sweep}-{index}": index for index in range(len(orders))}
             texts = [json.dumps(order) for order in orders]  # Dask would search a dict for its own keys
             futures = as_completed(client.map(partial(_run, sweep, threads), texts, key=list(keys)), loop=client.loop)
-            try:
-                for future in futures:
-                    outcome = self._outcome(future)
-                    future.release()
-                    yield keys[future.key], outcome
-            finally:
-                with suppress(OSError, RuntimeError):  # the scheduler is gone
-                    if client.status == "running":
-                        client.run(_close_pool, sweep, threads, on_error="ignore")
+            for future in futures:  # closing the client cancels the rest
+                outcome = self._outcome(future)
+                future.release()
+                yield keys[future.key], outcome
 
     def _connect(self) -> Any:
         try:
@@ -94,16 +91,29 @@ class DaskExecutor:
             return Outcome({}, f"{type(error).__name__}: {error}")
 
 
-_pools: dict[str, Pool] = {}  # on a Dask worker, by sweep. A closed one stays, to turn away tasks that start late
+# What follows runs on a Dask worker.
+_pools: dict[str, Pool] = {}  # by sweep
+_lock = threading.Lock()
 
 
 def _run(sweep: str, threads: int, order: str) -> Outcome:
-    return _pool(sweep, threads).run(json.loads(order))
+    from distributed import get_worker
+
+    with _lock:
+        if (pool := _pools.get(sweep)) is None:
+            pool = _pools[sweep] = Pool(threads, env_threads=threads)
+            threading.Thread(target=_watch, args=(get_worker(), sweep), daemon=True).start()
+    return pool.run(json.loads(order))
 
 
-def _pool(sweep: str, threads: int) -> Pool:
-    return _pools.setdefault(sweep, Pool(threads, env_threads=threads))
-
-
-def _close_pool(sweep: str, threads: int) -> None:
-    _pool(sweep, threads).close()
+def _watch(worker: Any, sweep: str) -> None:
+    """End a sweep's processes once it is over or abandoned. Dask only marks a running task as cancelled."""
+    idle = 0
+    while True:
+        time.sleep(1)
+        with _lock:
+            tasks = list(worker.state.tasks.values())
+            wanted = any(sweep in str(task.key) and task.state != "cancelled" for task in tasks)
+            idle = 0 if wanted else idle + 1
+            if idle >= IDLE_SECONDS or worker.status.name in ("closing", "closed"):
+                return _pools.pop(sweep).close()

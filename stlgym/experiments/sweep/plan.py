@@ -105,7 +105,7 @@ def _check_names(sweep: Sweep) -> None:
         lists = [(key, key, values or ()) for key, values in asked.items()]
         for key, kind, values in [*lists, ("per_agent", "agents", getattr(table, "per_agent", ()))]:
             for value in values:
-                if (env_label(value) if kind == "envs" else value) not in known[kind]:
+                if (env_label(str(value)) if kind == "envs" else value) not in known[kind]:
                     fix = suggest(value, getattr(sweep, kind)) if isinstance(value, str) else ""
                     fix = fix or f": add it to the list `{kind}` at the top"
                     raise InputError(f"{where}{key}: {value!r} is not among the sweep's {kind}{fix}")
@@ -144,6 +144,10 @@ def _cells(sweep: Sweep) -> list[_Cell]:
             cells += [_Cell(envs[label], name, agent, seeds, changes) for label in labels]
         if total == before:
             raise InputError(f"variants.{name}: its envs and seeds, with those of per_agent, leave no run: widen them")
+    used = {name for cell in cells for name in (cell.agent, cell.env)}
+    for name in (name for name in (*(sweep.agents or ()), *envs.values()) if name not in used):
+        fix = "remove it, widen their lists, or add an empty [variants.default]"
+        raise InputError(f"per_agent and the variants leave no run for {name!r}: {fix}")
     return cells
 
 

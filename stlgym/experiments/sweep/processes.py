@@ -34,7 +34,8 @@ class Pool:
     """Starts a process whenever all are busy. `threads` is for torch and BLAS, and `env_threads` for numba."""
 
     def __init__(self, threads: int, env_threads: int) -> None:
-        self._variables = dict.fromkeys(THREAD_VARIABLES, str(threads)) | {"NUMBA_NUM_THREADS": str(env_threads)}
+        self._variables = {"NUMBA_NUM_THREADS": str(env_threads), **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+        self._variables |= dict.fromkeys(THREAD_VARIABLES, str(threads))
         self._lock = threading.Lock()
         self._idle: list[subprocess.Popen[str]] = []
         self._busy: set[subprocess.Popen[str]] = set()
@@ -72,9 +73,8 @@ class Pool:
             if (process := self._idle.pop()).poll() is None:
                 return process
             _end(process)
-        variables = {**os.environ, **self._variables, "PYTHONPATH": os.pathsep.join(sys.path)}
         command = [sys.executable, "-P", "-c", START]
-        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables, text=True)
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=self._variables, text=True)
 
 
 def _ask(process: "subprocess.Popen[str]", order: Order, folder: Path) -> Outcome:
