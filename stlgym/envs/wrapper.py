@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from stlgym.envs.options import ONLY_LANE, ResetNeeded, SpecSource, check_flags, episode_spec
 from stlgym.errors import InputError, SpecError, is_whole
+from stlgym.stl.program import Program
 from stlgym.stl.spec import Spec
 from stlgym.stl.tracker import COST, ENDED, RESTART, REWARD, STEP, STOP, SUCCESS, Tracker
 
@@ -79,7 +80,9 @@ class STLWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             fix = "pass a smaller steps=, or make the env with max_episode_steps=-1 to run with no clock"
             raise InputError(f"an episode may have {MAX_STEPS:,} steps at most, not {self.steps:,}: {fix}")
         self.signal_source = signals if callable(signals) else dict(signals)
-        self._reward, self._reach, self._stops = reward, reach, stops
+        self._reward, self.reach, self._stops = reward, reach, stops
+        self.reported: Mapping[str, Any] = {}  # what the signals function gave last
+        self.inner_terminated = False  # whether the env itself set `terminated` at the last step
         self._is_flat = isinstance(env.observation_space, spaces.Box) and len(env.observation_space.shape) == 1
         # A function's names are known only at the first reset. They change no logic, and so no size.
         self._bind(None if callable(signals) else tuple(signals))
@@ -96,7 +99,7 @@ class STLWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             dt=self.stl.dt,
             reward="shaped" if self._reward is None else str(self._reward),
             stop_on_violation=self._stops["stop_on_violation"],
-            reach=self._reach,
+            reach=self.reach,
         )
         self._trace: list[list[float]] = []
 
@@ -113,7 +116,7 @@ class STLWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._step, self._decided, self._trace = 0, False, []
+        self._step, self._decided, self._trace, self.inner_terminated = 0, False, [], False
         observation = self._track(observation, info, RESTART)
         return observation, _merged(info, {"cost": 0.0, "costs": np.zeros(len(self.stl.names))})
 
@@ -121,7 +124,7 @@ class STLWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if not self._running:
             raise ResetNeeded(f"call reset() before step(){': the episode has ended' if self._step >= 0 else ''}")
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self._step += 1
+        self._step, self.inner_terminated = self._step + 1, terminated
         tracker, inner_ended, on_time = self._tracker, terminated or truncated, self._step == self.steps
         observation = self._track(observation, info, STOP if inner_ended else STEP)
         results = tracker.results[:, 0]
@@ -141,6 +144,12 @@ class STLWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 reward, terminated = float(reward) + float(tracker.final_reward(robustness)[0]), True
             ours |= {"is_success": values[SUCCESS] != 0, "robustness": float(robustness[0]), "ended_early": early}
         return observation, reward, terminated, truncated, _merged(info, ours)
+
+    def program(self) -> Program:
+        """The spec, compiled for the signals. A function names them at the first reset, so this may have to reset."""
+        if self._names is None:
+            self.reset()
+        return self._tracker.program
 
     def signals(self) -> dict[str, np.ndarray]:
         """The signals [T] that the spec has read in this episode so far."""
@@ -175,7 +184,7 @@ class STLWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             raise SpecError(f"the signals function must return a dict of numbers, not {values!r:.80}")
         if self._names is None:
             self._bind(tuple(values))
-        sample = []
+        self.reported, sample = values, []
         for name in self._tracker.program.signals:
             try:
                 sample.append(float(values[name]))
