@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stlgym.agents.ego_experts import Step
 from stlgym.agents.ego_kernels import BATTERY, COS, PLAIN, VX, VY
 from stlgym.agents.ego_network import ACTION, EgoNetwork, Stored, Windows
 from stlgym.nn.founding import Founder, Streams
@@ -25,15 +26,6 @@ MEMORY = 0.8  # of the evidence, for each surprising step
 GRACE = 40  # unsurprising steps in a row that end a suspicion
 WARY = 10  # steps for which a surprise makes a stream unsure
 PROBES = 256
-CALM_BATCH = 64  # unsurprising steps move the prototype this many at a time, to spare calls of torch
-
-
-class Step(NamedTuple):
-    """One transition of the training stream that no expert has been given yet."""
-
-    frames: np.ndarray  # [2 to H + 1, F]: it ends this run of consecutive frames
-    error: float  # the active expert's relative error on it
-    surprising: bool
 
 
 class Evidence(NamedTuple):
@@ -44,6 +36,15 @@ class Evidence(NamedTuple):
     quiet: np.ndarray  # [B]: steps since the last surprise; GRACE when no shift is suspected
 
 
+class Backlog(NamedTuple):
+    """What the training stream has yet to learn from."""
+
+    run: np.ndarray | None = None  # [2 to H + 1, F]: its latest consecutive frames
+    held: tuple[Step, ...] = ()  # steps that wait until it is clear whose they are
+    calm: tuple[np.ndarray, ...] = ()  # steps [2, F] that have yet to move the prototype
+    rest: int = 0  # calm steps to leave out after a return, which may be the tail of a drift
+
+
 class Routing(NamedTuple):
     """The routing of B streams. It is never changed in place, and lasts across episodes."""
 
@@ -51,15 +52,13 @@ class Routing(NamedTuple):
     unsure: np.ndarray  # [B] bool: a shift is suspected, or the expert is still raw
     streams: Streams
     evidence: Evidence
-    held: tuple[Step, ...] = ()  # of the training stream: steps that wait until it is clear whose they are
-    run: np.ndarray | None = None  # of the training stream: its latest consecutive frames
-    calm: tuple[np.ndarray, ...] = ()  # of the training stream: steps [2, F] that have yet to move the prototype
+    backlog: Backlog
 
 
 class Observed(NamedTuple):
     """One step of B streams, weighed."""
 
-    error: np.ndarray  # [B]: the active expert's relative error
+    errors: np.ndarray  # [B, M]: each expert's relative error
     surprising: np.ndarray  # [B] bool: this step alone lies beyond the active expert's threshold
     evidence: Evidence
     streams: Streams  # with the counts of a suspicion that has ended set to 0
@@ -105,8 +104,8 @@ class DynamicsRouter(torch.nn.Module):
         """
         old, rows = routing.evidence, np.arange(len(frames))
         errors = network.errors(weights, Windows.of_steps(frames)).swapaxes(0, 1)  # [B, M, all outputs]
-        error = np.linalg.norm(errors[rows, routing.expert], axis=1)
-        surprising = valid & (error > self.tolerances[routing.expert])
+        sizes = np.linalg.norm(errors, axis=2)
+        surprising = valid & (sizes[rows, routing.expert] > self.tolerances[routing.expert])
         waited = old._replace(quiet=np.minimum(old.quiet + valid, GRACE))
         if surprising.any():
             x = network.directions(frames)  # [B, 5]
@@ -115,7 +114,7 @@ class DynamicsRouter(torch.nn.Module):
             misfit = self.founder.distances(alone) > self.founder.thresholds()  # [B, M]
             surprising &= misfit.numpy()[rows, routing.expert]
         if not surprising.any():
-            return Observed(error, surprising, waited, routing.streams)
+            return Observed(sizes, surprising, waited, routing.streams)
         suspicious = old.quiet < GRACE
         memory = (MEMORY * suspicious)[:, None, None]
         inputs, products = memory * old.inputs + x[:, :, None] * x[:, None], memory[:, None] * old.errors + products
@@ -127,7 +126,7 @@ class DynamicsRouter(torch.nn.Module):
         evidence = Evidence(*(_choose(surprising, *pair) for pair in zip(new, waited, strict=True)))
         goes_on, streams = torch.from_numpy(suspicious), routing.streams
         streams = streams._replace(lead=streams.lead * goes_on, lost=streams.lost * goes_on)
-        return Observed(error, surprising, evidence, streams, points)
+        return Observed(sizes, surprising, evidence, streams, points)
 
     def conclude(self, seen: Observed, streams: Streams) -> tuple[Streams, Evidence]:
         """Take the founder's step in the rows that were surprised. A switch ends a suspicion."""

@@ -110,10 +110,11 @@ class Founder(nn.Module):
         return Streams(rival.where(switch, streams.expert), calm, rival, lead * ~switch, lost)
 
     @torch.no_grad()
-    def learn(self, stream: Streams, p: Tensor) -> tuple[Streams, int | None]:
+    def learn(self, stream: Streams, p: Tensor, slot: int | None = None) -> tuple[Streams, int | None]:
         """One step of the one training stream (B = 1): `follow`, then move the prototype or found an expert.
 
         Returns the stream and, if its expert was founded on this step, the nearest earlier one, to copy weights from.
+        `slot` is as for `found`.
         """
         if len(p) != 1:
             raise InputError(f"Founder.learn takes one stream, not {len(p)}; use follow for a batch")
@@ -128,9 +129,9 @@ class Founder(nn.Module):
         stream = self.follow(stream, p)
         expert, nearest = int(stream.expert), int(stream.rival)
         if stream.lost >= self.patience:
-            return self.found(points[nearest], nearest), nearest
+            return self.found(points[nearest], nearest, slot), nearest
         if expert != self.last_used.argmax():
-            self._activate(expert)
+            self.activate(expert)
         self._held = [*self._held[-self.window :], points[expert]] if stream.calm > self.window else []
         if len(self._held) > self.window:
             self.absorb(expert, self._held[0][None])
@@ -150,14 +151,19 @@ class Founder(nn.Module):
         self.spread[expert] += (squared - self.spread[expert]).sum() / points
         router.update(p, chosen)
 
-    def found(self, p: Tensor, parent: int | None = None) -> Streams:
-        """Start an expert at p [D] with its parent's spread. Returns the training stream, now on that expert."""
-        slot = int(self.last_used.masked_fill(~self.router.founded, -1).argmin())
+    def found(self, p: Tensor, parent: int | None = None, slot: int | None = None) -> Streams:
+        """Start an expert at p [D] with its parent's spread, in `slot` if the caller has one to spare.
+
+        Returns the training stream, now on that expert.
+        """
+        if slot is None:
+            slot = int(self.last_used.masked_fill(~self.router.founded, -1).argmin())
         self.spread[slot] = 0.0 if parent is None else self.spread[parent]
         self.router.found(slot, p)
-        self._activate(slot)
+        self.activate(slot)
         return self.start()
 
-    def _activate(self, expert: int) -> None:
+    def activate(self, expert: int) -> None:
+        """Make `start` begin on this expert."""
         self.last_used[expert] = self.last_used.max() + 1
         self._held = []
