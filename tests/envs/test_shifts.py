@@ -139,9 +139,13 @@ def test_env_i_of_a_batch_follows_its_own_clock_as_a_single_env_does(mode, when)
 
 def test_sb3s_batch_shifts_too():
     envs = stlgym.make_sb3_vec("stlgym/ReachAvoid-v0", 2, seed=0, shifts={"tasks": WINDS, "every": 4}, **BRIEF)
+    envs.set_options({"elapsed": 4})
     envs.reset()
-    speeds = [envs.step(np.zeros((2, 2)))[0][0, 2] for _ in range(12)]
-    assert speeds[0] == 0 < 2 * speeds[4] == speeds[8]
+    steps = [envs.step(np.zeros((2, 2))) for _ in range(12)]
+    assert [infos[1]["task"] for *_, infos in steps] == [1] * 4 + [2] * 4 + [0] * 4
+    speeds = [observations[0, 2] for observations, *_ in steps]
+    assert speeds[8] == 0 < 2 * speeds[0] == speeds[4]
+    assert envs.unwrapped.reset_infos[0]["task"] == 1
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
