@@ -74,6 +74,7 @@ class Expressions(Transformer_NonRecursive):
         self.table: dict[Expr, int] = {}
         self.scope: dict[str, Formula | int] = {}
         self.used: set[str] = set()
+        self.flags: set[str] = set()  # the signals that are declared `bool`
         naming = [statement for statement in tree.children if statement.data == "definition"]
         naming += [part for statement in tree.children if statement.data == "parameters" for part in statement.children]
         self.defined: dict[str, int] = {}  # where each name is first given a meaning
@@ -110,6 +111,9 @@ class Expressions(Transformer_NonRecursive):
         expr, text = self.meaning.exprs[value.content], self.text(value)
         if expr.op == Arith.SIGNAL and isinstance(earlier := self.scope.get(set_aside(expr.name)), Formula):
             return earlier
+        if expr.op == Arith.SIGNAL and expr.name in self.flags:
+            is_set = Comparison(">", value.content, self.constant(0.5, value.start))
+            return Formula(Logic.PREDICATE, comparison=is_set, labels=(f"{text} > 0.5", f"{text} <= 0.5"))
         if expr.op in FIELDS or expr.op == "group":
             raise Mistake(f"{text!r} is a shape, not a formula; write inside(ego, {text})", value.start)
         hint = f"; compare it with something, as in {text} > 0"

@@ -9,7 +9,7 @@ from lark.tree import Meta
 from stlgym.errors import SpecError, suggest
 from stlgym.stl.expressions import Expressions, Value, set_aside
 from stlgym.stl.formula import Formula, Meaning
-from stlgym.stl.program import Arith
+from stlgym.stl.program import Arith, Logic
 from stlgym.stl.source import Mistake, Source
 from stlgym.stl.syntax import MAX_TEXT, parse
 
@@ -43,6 +43,13 @@ def _quoted(name: str) -> str:
     return name if name.isidentifier() and name.isascii() else f"`{name}`"
 
 
+def _follows(formula: Formula, checked: set[Formula]) -> bool:
+    """Whether it is one of the checked formulas, or a chain of them such as `p and q and r`."""
+    while formula not in checked and formula.op == Logic.AND and formula.operands[1] in checked:
+        formula = formula.operands[0]
+    return formula in checked
+
+
 @v_args(meta=True, inline=True)
 class _Statements(Expressions):
     def __init__(self, source: Source, params: Mapping[str, float], tree: Tree) -> None:
@@ -57,6 +64,10 @@ class _Statements(Expressions):
         amount = self.overrides.get(name.value, self.as_constant(value, "a parameter"))
         self.meaning.params[name.value] = amount
         self.scope[name.value] = self.constant(amount, value.start)
+
+    def declaration(self, _meta: Meta, keyword: Token, *names: Token) -> None:
+        if keyword.value == "bool":
+            self.flags.update(name.value for name in names)
 
     def definition(self, _meta: Meta, name: Token, sign: Token, value: Value) -> None:
         self.check_new(name)
@@ -98,11 +109,12 @@ class _Statements(Expressions):
             raise Mistake("this formula would be ignored; put 'require name:' before it", self.unnamed[0])
         if not meaning.requirements:
             self.require_last()
-        meaning.unused = [
-            name
-            for name, formula in meaning.formulas.items()
-            if not (name in self.used or meaning.requirements.get(name) is formula or name.startswith(set_aside("")))
-        ]
+        checked = set(meaning.requirements.values())
+        for name, formula in meaning.formulas.items():
+            if _follows(formula, checked):
+                checked.add(formula)
+            elif not (name in self.used or name.startswith(set_aside(""))):
+                meaning.unused.append(name)
         for unknown in self.overrides.keys() - meaning.params.keys():
             hint = suggest(unknown, meaning.params) or f"; the spec has {', '.join(meaning.params) or 'none'}"
             raise SpecError(f"unknown parameter {unknown!r}{hint}")

@@ -45,7 +45,7 @@ def _diagnose(before: list[Token], token: Token, expected: set[str]) -> Mistake:
     """What is wrong when `token` cannot follow the tokens `before` it in its statement."""
     found = repr(shorten(token)) if token else "the end of the statement"
     previous = before[-1] if before else None
-    if token.type == "EQUALS" and before and before[0].type == "_DECLARE":
+    if token.type == "EQUALS" and before and before[0].type == "DECLARE":
         return Mistake("a declared signal takes no value; remove it, or write const float a = 1", token.start_pos)
     if token.type == "EQUALS" and "NUMBER" not in expected and not _in_window(before):
         return Mistake("'=' gives a name to something; to compare, write '=='", token.start_pos)

@@ -60,23 +60,34 @@ OPENERS = {
     "require": "REQUIRE",
     "param": "_PARAM",
     "const": "_PARAM",
-    **dict.fromkeys([*TYPES, "input", "output", "specification"], "_DECLARE"),
+    **dict.fromkeys([*TYPES, "input", "output", "specification"], "DECLARE"),
 }
 
 BINARY = frozenset({"UNTIL", "AND", "OR", "IMPLIES", "IFF", "COMPARE", "SIGN", "TIMES", "POWER"})
 OPERAND_ENDS = frozenset({"NAME", "NUMBER", "TRUTH", "CLOSE", "NOW"})
 _ASSIGNS = frozenset({"DEFINE", "EQUALS"})
 _AFTER_NAME = BINARY | _ASSIGNS | {"CLOSE", "CLOSE_WINDOW", "_COMMA", "COLON", "NOW", "_END"}
-_BEFORE_NAME = frozenset({"COMPARE", "SIGN", "TIMES", "POWER", "_COMMA", "_PARAM", "_DECLARE"})
+_BEFORE_NAME = frozenset({"COMPARE", "SIGN", "TIMES", "POWER", "_COMMA", "_PARAM", "DECLARE"})
 
 
 class Roles(PostLex):
-    always_accept = ("COMMENT", "QUOTED", "NEWLINE", "SYMBOL")
+    always_accept = ("COMMENT", "IMPORT", "TOPIC", "QUOTED", "NEWLINE", "SYMBOL")
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
-        tokens, starts_line = _spell(stream)
+        tokens, starts_line = _spell(_without_ros(stream))
         _name_letters(tokens)
         return _statements(tokens, starts_line)
+
+
+def _without_ros(stream: Iterator[Token]) -> Iterator[Token]:
+    """RTAMT's imports and topics only connect signals to ROS. A message type that was imported declares as `float`."""
+    imported, declares = set(), True
+    for token in stream:
+        if token.type == "IMPORT":
+            imported.add(token.split()[-1])
+        elif token.type != "TOPIC":
+            yield token.update(value="float") if declares and token.value in imported else token
+            declares = token.type == "NEWLINE" or token.value in QUALIFIERS
 
 
 def _spell(stream: Iterator[Token]) -> tuple[list[Token], list[bool]]:
@@ -144,7 +155,10 @@ def _opening(tokens: list[Token], starts_line: list[bool], index: int) -> int:
     if after.type in _AFTER_NAME and not (first == "require" and after.type == "SIGN"):
         return 0
     tokens[index].type = OPENERS[first]
-    return 2 if first in QUALIFIERS and word(index + 1) in TYPES and word(index + 2) not in ("", "=", ",", ";") else 1
+    if first in QUALIFIERS and word(index + 1) in TYPES and word(index + 2) not in ("", "=", ",", ";"):
+        tokens[index].value = word(index + 1)  # one token stands for both words, and holds the type
+        return 2
+    return 1
 
 
 def _ends_before(previous: Token, token: Token) -> bool:

@@ -103,6 +103,12 @@ def test_time_units(window, dt):
             "always x - 2 > 0",
         ),
         (
+            "from rtamt_msgs.msg import FloatMessage\ninput FloatMessage x\nFloatMessage y\noutput FloatMessage out\n"
+            "@ topic(x, robot/x)\n@topic(out, robot/out)\nout.value = always (x > y)",
+            "always x > y",
+        ),
+        ("input bool x\nbool z, y\nopen = x\nalways (open -> not y)", "always (x > 0.5 -> y <= 0.5)"),
+        (
             "# Breach\nsignal x, y\nparam a=1, b=.5\np := x[t] > a\nparam a=2\nq := alw\n (p and\n y[t] > a + b)",
             "always (x > 1 and y > 2.5)",
         ),
@@ -118,6 +124,11 @@ def test_spellings(text, plain):
 
 
 RULES = "param gap = 1, far = 2 * gap\nhigh := x > far\nrequire low: G x < 9  # cap\nrequire reach: F high"
+
+
+def test_a_conjunction_of_requirements_is_not_called_unused():
+    parts = "p = G x > 0\nq = F x > 1\nr = F x > 2\nout = p and q and r\nrequire p\nrequire r\n"
+    assert (Spec(parts).unused, Spec(parts + "require q").unused) == (("out",), ())
 
 
 def test_parameters_names_and_parts():
