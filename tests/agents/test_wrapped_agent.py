@@ -1,5 +1,6 @@
 import copy
 import runpy
+import shlex
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from stlgym import InputError, STLWrapper, WorldModelAgent, evaluate
 from stlgym.agents.wrapped_env import Actions
 from stlgym.agents.wrapped_model import Frames, ModelConfig, WrappedModel
+from stlgym.cli.main import main
 
 QUICK = {
     "planner": {"plans": 64, "horizon": 10, "margin": 0.1},
@@ -148,8 +150,10 @@ def test_a_read_out_jumps_where_an_angle_wraps_round():
 
 
 def test_it_avoids_an_ending_that_breaks_the_spec_and_seeks_one_that_meets_it():
-    far = "eventually[0, 20] x > 50"  # out of reach, but it draws the agent to the edge
-    agent = learner(slider(far, edge=2)).learn(200)
+    # Out of reach, but it draws the agent to the edge. The second part keeps it near the endings that it has seen.
+    far = "eventually[0, 20] x > 50 and always abs(y - 1000) < 1"
+    settings = QUICK | {"model": QUICK["model"] | {"warmup": 600, "updates": 100}}
+    agent = WorldModelAgent(slider(far, edge=2), 0, "cpu", **settings).learn(600)
     agent.set_env(env := slider(far, edge=2))
     assert 0.5 < positions(agent, env, 15).max() <= 2
     assert success(agent, "eventually x > 2", edge=2) == 1
@@ -233,6 +237,17 @@ def test_it_learns_on_a_gpu_and_loads_on_the_cpu(tmp_path):
     agent = learner(slider(), device="cuda").learn(100)
     agent.save(tmp_path / "agent")
     assert success(agent) == success(WorldModelAgent.load(tmp_path / "agent", slider(), "cpu")) == 1
+
+
+def test_the_command_line_trains_it_and_gives_it_a_new_spec(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    task = "Pendulum-v1 --signal w=2 --stl 'always w > 9' --set steps=5 --steps 12"
+    assert (
+        main(shlex.split(f"train world-model {task} --setting model.warmup=10 --setting model.updates=1 --out run"))
+        == 0
+    )
+    assert main(shlex.split("eval run --episodes 2 --stl 'always w < 9'")) == 0
+    assert capsys.readouterr().out.split("whole spec")[1].split()[0] == "100.0%"
 
 
 def test_the_example_runs(capsys):
