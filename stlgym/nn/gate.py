@@ -135,6 +135,20 @@ class STLGate(nn.Module):
             return log_transition(logits, self.capped(robustness.squeeze(-1)), self.beta)
         return log_transition(logits, (self.beta * _relative(self.capped(robustness), -2)).sum(-1))
 
+    def log_weights(self, logits: Tensor, rollouts: Mapping[str, Tensor]) -> Tensor:
+        """log softmax_i(a_i + beta * rho_i), for a mixture that keeps no belief.  [B,M], name -> [B,M,H] -> [B,M]"""
+        robustness = self._score(rollouts, logits) if self.specs else None
+        return self.log_transition(logits.unsqueeze(-2), robustness).squeeze(-2)
+
+    def _score(self, rollouts: Mapping[str, Tensor], like: Tensor) -> Tensor:
+        """`robustness`, which must have as many experts as `like` [B,M]."""
+        robustness = self.robustness(rollouts)
+        if robustness.shape[-2:-1] != like.shape[-1:]:
+            raise InputError(
+                f"rollouts must be [..., {like.shape[-1]} experts, steps], not {[*robustness.shape[:-1], 'steps']}"
+            )
+        return robustness
+
     def forward(
         self,
         belief: Tensor,  # [B,M]
@@ -143,11 +157,7 @@ class STLGate(nn.Module):
         log_likelihood: Tensor | None = None,  # [B,M]; None while imagining
         seen: Tensor | None = None,  # [B] bool; where False, `log_likelihood` is ignored, even if it is NaN
     ) -> GateStep:
-        robustness = self.robustness(rollouts) if self.specs else belief.new_empty((*belief.shape, 0))
-        if robustness.shape[-2:-1] != belief.shape[-1:]:
-            raise InputError(
-                f"rollouts must be [..., {belief.shape[-1]} experts, steps], not {[*robustness.shape[:-1], 'steps']}"
-            )
+        robustness = self._score(rollouts, belief) if self.specs else belief.new_empty((*belief.shape, 0))
         _check_experts(belief, logits, log_likelihood=log_likelihood)
         if log_likelihood is not None and seen is not None:
             if seen.dtype != torch.bool or seen.shape != log_likelihood.shape[:-1]:
@@ -198,7 +208,10 @@ def _as_specs(specs: "Spec | Sequence[Spec] | None") -> "tuple[Spec, ...]":
 def _check_experts(belief: Tensor, logits: Tensor, **scores: Tensor | None) -> None:
     experts = belief.shape[-1]
     if logits.shape[-2:] != (experts, experts):
-        raise InputError(f"logits must be [..., {experts} (from), {experts} (to)], not {list(logits.shape)}")
+        fix = "; for one logit for each expert, call gate.log_weights(logits, rollouts)" * (
+            logits.shape == belief.shape
+        )
+        raise InputError(f"logits must be [..., {experts} (from), {experts} (to)], not {list(logits.shape)}{fix}")
     for name, score in scores.items():
         if score is not None and score.shape[-1:] != (experts,):
             raise InputError(f"{name} must be [..., {experts} experts], not {list(score.shape)}")

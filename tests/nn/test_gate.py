@@ -214,3 +214,13 @@ def test_inputs_that_would_give_a_wrong_result_are_refused():
 
 def test_rule_loss_of_a_gate_with_no_spec_is_zero():
     assert rule_loss(STLGate(None)(torch.full((3, 2), 0.5), torch.zeros(3, 2, 2), {}).robustness) == 0
+
+
+@pytest.mark.parametrize("specs", [None, Spec("always x < 1"), [Spec("always x < 1"), Spec("eventually x > 0")]])
+def test_log_weights_are_the_belief_of_a_gate_with_no_memory(specs):
+    gate, (belief, _, logits, _) = STLGate(specs), draw()
+    rollouts = {"x": torch.tensor(np.random.default_rng(0).normal(size=(6, 4, 5)))}
+    step = gate(belief, logits[:, None].expand(-1, 4, -1), rollouts)
+    torch.testing.assert_close(gate.log_weights(logits, rollouts).exp(), step.belief)
+    with pytest.raises(InputError, match=r"call gate\.log_weights"):
+        gate(belief, logits, rollouts)
