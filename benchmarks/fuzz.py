@@ -2,8 +2,8 @@
 
 python benchmarks/fuzz.py --seconds 150
 
-A spec goes on to the engines, `explain` and the monitor, which must agree. A scenario goes on to a reset and steps,
-whose observations must lie in their space. An input follows from its seed and number alone, so `--case N` repeats one.
+A spec goes on to the engines, `explain` and the monitor, which must agree. A scenario goes on to a reset, steps and
+a frame, and its observations must lie in their space. With the same seed, `--case N` repeats one input.
 """
 
 import resource
@@ -59,7 +59,7 @@ def try_spec(path: Path, rng: Random) -> None:
 
 
 def try_scenario(path: Path, rng: Random) -> None:
-    env = gym.make("stlgym/Scenario-v0", scenario=path)
+    env = gym.make("stlgym/Scenario-v0", scenario=path, render_mode="rgb_array")
     assert env.reset(seed=rng.getrandbits(32))[0] in env.observation_space, "the first observation is out of its space"
     for _ in range(rng.choice([1, 10, 400])):
         observation, reward, ended, _, info = env.step([rng.choice([-1, 0, 0.3, 1]), rng.uniform(-1, 1)])
@@ -68,6 +68,7 @@ def try_scenario(path: Path, rng: Random) -> None:
             assert info["is_success"] == env.unwrapped.stl.satisfied(env.unwrapped.signals()), "the verdicts differ"
             observation, _ = env.reset()
     assert observation in env.observation_space, "an observation is out of its space"
+    assert rng.random() < 0.5 or env.render().any(), "the frame is black"
 
 
 class Target(NamedTuple):

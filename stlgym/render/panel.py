@@ -63,9 +63,8 @@ class Row:
         violation = self.requirement.violation
         if violation is None:
             return WORDS[self.requirement.verdict]
-        detail = f"at {round(violation.step * self.layout.dt, 3):g} s" + f": {violation.culprit}" * bool(
-            violation.culprit
-        )
+        when = f"at {round(violation.step * self.layout.dt, 3):g} s"
+        detail = f"{when}: {violation.culprit}" if violation.culprit else when
         full = f"{WORDS[False]} {detail}"
         return full if paint.fit(full, paint.SMALL, room) == full else detail
 

@@ -21,6 +21,10 @@ class Batch(NamedTuple):
     tensors: list[Any]  # the tensors that decide the result's device and dtype; empty for a NumPy result
     narrow: bool  # a NumPy result is float32, as no signal has a wider float
 
+    def on_host(self) -> list[np.ndarray]:
+        """The columns as NumPy arrays."""
+        return [column.detach().cpu().double().numpy() if is_tensor(column) else column for column in self.columns]
+
 
 def signal_names(signals: Any) -> tuple[str, ...]:
     """The names in a mapping, a DataFrame or a structured array."""
@@ -83,9 +87,8 @@ def _column(name: str, value: Any) -> Any:
     if type(value) is np.ndarray and value.dtype.kind in "fiub":
         return value
     if type(value) is list and value and type(value[0]) is float:
-        with suppress(
-            struct.error
-        ):  # three times as fast as np.asarray, which takes over if this is no list of numbers
+        # Three times as fast as np.asarray, which takes over if this is no list of numbers.
+        with suppress(struct.error):
             return np.frombuffer(struct.pack(f"{len(value)}d", *value))
     if is_tensor(value):
         if value.is_complex():

@@ -13,7 +13,7 @@ import numpy as np
 
 from stlgym.errors import SpecError
 from stlgym.stl import numba_engine, offline, remarks
-from stlgym.stl.batch import gather, is_tensor
+from stlgym.stl.batch import gather
 from stlgym.stl.explanation import Explanation, Finding
 from stlgym.stl.lower import Lowered
 from stlgym.stl.program import PAST, UNBOUNDED, UNIVERSAL, Arith, Logic, Node, Program, reachable
@@ -52,9 +52,7 @@ class _Walk:
         self.steps = self.predicates.shape[1]
         self.samples: dict[int, np.ndarray] = {}
         self.horizons = remarks.horizons(program.nodes)
-        columns = gather(program.signals, signals).columns
-        host = (column.detach().cpu().double().numpy() if is_tensor(column) else column for column in columns)
-        self.columns = [np.broadcast_to(column, self.steps) for column in host]
+        self.columns = [np.broadcast_to(column, self.steps) for column in gather(program.signals, signals).on_host()]
 
     def time(self, step: int) -> float:
         return float(f"{self.start + step * self.dt:.15g}")

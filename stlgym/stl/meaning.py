@@ -110,11 +110,13 @@ class _Statements(Expressions):
         if not meaning.requirements:
             self.require_last()
         checked = set(meaning.requirements.values())
-        for name, formula in meaning.formulas.items():
-            if _follows(formula, checked):
-                checked.add(formula)
-            elif not (name in self.used or name.startswith(set_aside(""))):
-                meaning.unused.append(name)
+        if self.last and _follows(last := self.as_formula(self.last[1]), checked):  # as RTAMT's output often does
+            checked.add(last)
+        meaning.unused = [
+            name
+            for name, formula in meaning.formulas.items()
+            if not (name in self.used or formula in checked or name.startswith(set_aside("")))
+        ]
         for unknown in self.overrides.keys() - meaning.params.keys():
             hint = suggest(unknown, meaning.params) or f"; the spec has {', '.join(meaning.params) or 'none'}"
             raise SpecError(f"unknown parameter {unknown!r}{hint}")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stlgym.stl import numba_engine
-from stlgym.stl.batch import Batch, check_lengths, check_tau, gather, is_tensor, signal_names
+from stlgym.stl.batch import Batch, check_lengths, check_tau, gather, signal_names
 from stlgym.stl.numba_engine import from_predicates
 from stlgym.stl.numba_short import evaluate_short
 from stlgym.stl.program import Program
@@ -41,7 +41,7 @@ def satisfied(program: Program, signals: Any, lengths: Any = None) -> Any:
 def node_traces(program: Program, signals: Any, boolean: bool = False) -> np.ndarray:
     """Every node's exact robustness, float64 [nodes, ..., T]; with `boolean`, its verdict as +1 or -1 (or +-inf)."""
     batch = gather(program.signals, signals)
-    values = numba_engine.predicate_values(program, _on_host(batch), batch.shape, None, boolean)
+    values = numba_engine.predicate_values(program, _stacked(batch), batch.shape, None, boolean)
     result = numba_engine.exact(program, values, tuple(range(len(program.nodes))), None, None)
     return result.reshape(len(result), *batch.shape, batch.steps)
 
@@ -50,20 +50,19 @@ def predicate_traces(program: Program, signals: Any) -> np.ndarray:
     """Every predicate's robustness, float64 [predicates, ..., T]."""
     batch = gather(program.signals, signals)
     values = np.empty((len(program.predicates), math.prod(batch.shape), batch.steps))
-    numba_engine.predicate_values(program, _on_host(batch), batch.shape, None, out=values)
+    numba_engine.predicate_values(program, _stacked(batch), batch.shape, None, out=values)
     return values.reshape(len(values), *batch.shape, batch.steps)
 
 
 def term_traces(program: Program, signals: Any) -> np.ndarray:
     """Every term's value, float64 [terms, ..., T]."""
     batch = gather(program.signals, signals)
-    result = numba_engine.term_values(program, _on_host(batch))
+    result = numba_engine.term_values(program, _stacked(batch))
     return result.reshape(len(result), *batch.shape, batch.steps)
 
 
-def _on_host(batch: Batch) -> np.ndarray:
-    columns = [column.detach().cpu().double().numpy() if is_tensor(column) else column for column in batch.columns]
-    return numba_engine.stack(columns, batch.shape, batch.steps)
+def _stacked(batch: Batch) -> np.ndarray:
+    return numba_engine.stack(batch.on_host(), batch.shape, batch.steps)
 
 
 def _evaluate(

@@ -86,6 +86,11 @@ class Node(NamedTuple):
     def operands(self) -> tuple[int, ...]:
         return () if self.op == Logic.PREDICATE else tuple(i for i in (self.left, self.right) if i != NONE)
 
+    @property
+    def edge(self) -> int:
+        """The window's last finite bound: its end, or its start if it has no end."""
+        return self.lo if self.hi == UNBOUNDED else self.hi
+
 
 @dataclass(frozen=True, eq=False)
 class Program:
@@ -118,13 +123,13 @@ def reachable(table: tuple[Term, ...] | tuple[Node, ...], roots: Iterable[int]) 
     return sorted(needed)
 
 
-def parts(nodes: Sequence[Node], root: int, op: Logic) -> list[int]:
-    """The distinct operands of a run of `and`s or of `or`s, left to right."""
+def parts(nodes: Sequence[Node], root: int, *ops: Logic) -> list[int]:
+    """The distinct operands of a run of `and`s, of `or`s or of both, left to right."""
     found, seen, stack = [], set(), [root]
     while stack:
         if (index := stack.pop()) not in seen:
             seen.add(index)
-            if nodes[index].op == op:
+            if nodes[index].op in ops:
                 stack += nodes[index].operands[::-1]
             else:
                 found.append(index)

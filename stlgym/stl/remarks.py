@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from stlgym.stl.lower import Lowered
-from stlgym.stl.program import FUTURE, PAST, UNBOUNDED, Logic, Node
+from stlgym.stl.program import FUTURE, PAST, Logic, Node, parts
 from stlgym.stl.source import shorten
 
 
@@ -14,24 +14,14 @@ def horizons(nodes: tuple[Node, ...]) -> list[int]:
     """How many steps ahead each node's bounded windows look. A window with no end counts up to its start."""
     ahead: list[int] = []
     for node in nodes:
-        reach = (node.lo if node.hi == UNBOUNDED else node.hi) if node.op in FUTURE else 0
+        reach = node.edge if node.op in FUTURE else 0
         ahead.append(reach + max((ahead[operand] for operand in node.operands), default=0))
     return ahead
 
 
 def outermost(nodes: tuple[Node, ...], root: int) -> list[int]:
     """The nodes that the root reaches through and/or alone, from left to right."""
-    found, seen, stack = [], set(), [root]
-    while stack:
-        index = stack.pop()
-        if index in seen:
-            continue
-        seen.add(index)
-        if nodes[index].op in (Logic.AND, Logic.OR):
-            stack += reversed(nodes[index].operands)
-        else:
-            found.append(index)
-    return found
+    return parts(nodes, root, Logic.AND, Logic.OR)
 
 
 def first_sample_only(logic: Lowered, labels: tuple[str, ...], root: int) -> Iterator[str]:

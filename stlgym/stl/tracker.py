@@ -69,7 +69,7 @@ ROBUSTNESS_LIMIT = 1000.0  # of the "robustness" reward
 def _check_deadlines(program: Program, steps: int, dt: float) -> None:
     for name, root in zip(program.names, program.requirements, strict=True):
         nodes = [program.nodes[index] for index in reachable(program.nodes, [root])]
-        deadline = max((node.lo if node.hi == UNBOUNDED else node.hi for node in nodes if node.op in FUTURE), default=0)
+        deadline = max((node.edge for node in nodes if node.op in FUTURE), default=0)
         if deadline > steps:
             raise SpecError(
                 f"requirement {name!r} has a deadline of {deadline * dt:g} s ({deadline} steps), but an episode lasts "
@@ -90,8 +90,8 @@ class Tracker:
     """`size` lanes, each in an episode of at most `steps` steps, and so of `steps + 1` samples.
 
     With `steps=None` there is no clock; that takes one lane and `update()`. `reach` is the gap to a target at which
-    closeness to it is 0, such as the arena's diagonal. `dt` is for messages. With `record=False` it keeps no history,
-    and so has no `robustness`. With `brief=True` its results are just two rows, `progress` and ENDED, which is quicker.
+    closeness to it is 0, such as the arena's diagonal. `dt` is for messages. With `brief=True` its results are just
+    two rows, `progress` and ENDED, which is quicker.
     """
 
     def __init__(
@@ -104,7 +104,6 @@ class Tracker:
         reward: str = "shaped",
         stop_on_violation: bool = False,
         reach: float | None = None,
-        record: bool = True,
         brief: bool = False,
     ) -> None:
         if steps is not None:
@@ -122,7 +121,7 @@ class Tracker:
         self.width, self.padded = int(self.plan[WIDTH]), int(self.plan[PADDED])
         self.state = self.new_state(self.plan).reshape(-1)
         self._ledger = Ledger(self.outline, 1) if steps is None else None
-        self._history = np.zeros((steps + 1 if steps and record else 0) * len(program.predicates) * self.padded)
+        self._history = np.zeros((steps + 1 if steps else 0) * len(program.predicates) * self.padded)
         self._scratch = self.new_scratch()
         self._signals = np.zeros((1, len(program.signals), self.padded))
         self._results = np.zeros((1, self.rows, self.padded))
@@ -133,10 +132,8 @@ class Tracker:
         twin = copy.copy(self)
         for name in ("plan", "state", "control", "_scratch", "_signals", "_results"):
             setattr(twin, name, getattr(self, name).copy())
-        used = (
-            int(self.seen().max()) * len(self.program.predicates) * self.padded
-        )  # the rest is written before it is read
-        twin._history = np.empty_like(self._history)
+        used = int(self.seen().max()) * len(self.program.predicates) * self.padded
+        twin._history = np.empty_like(self._history)  # the rest is written before it is read
         twin._history[:used] = self._history[:used]
         if self._ledger is not None:
             twin._ledger = copy.deepcopy(self._ledger, {id(fixed): fixed for fixed in (self.program, self.outline)})

@@ -51,7 +51,7 @@ def assert_equal_states_give_equal_verdicts(text, names, length):
     """On all traces of two-valued signals: prefixes with one obligation state have one table of verdicts."""
     letters = np.array(list(itertools.product([-1.0, 1.0], repeat=len(names) * length))).reshape(-1, length, len(names))
     signals = {name: letters[:, :, column] for column, name in enumerate(names)}
-    tracker, results = run(text, signals, record=False)
+    tracker, results = run(text, signals)
     if tracker.incomplete:
         return False
     assert results[:, tracker.obligations].min() >= 0 and results[:, tracker.obligations].max() <= 1

@@ -46,6 +46,9 @@ class Delimited:
         layout = _find_header(head, expected)
         if layout is None:
             raise InputError(f"{path} has no header; its first row must name the columns, as in time,speed")
+        only_comments = len(head) == HEAD_ROWS and all(line.strip()[:1] in ("", "#") for line in head)
+        if only_comments and not _matches(_words(layout.titles), expected):
+            raise InputError(f"{path} has no header in its first {HEAD_ROWS} rows; remove some comments above it")
         if len(layout.titles) > MAX_COLUMNS:
             raise InputError(f"{path} has more than {MAX_COLUMNS:,} columns; put each sample in a row of its own")
         self.layout, self.names = layout, [title for title in layout.titles if title]
@@ -211,12 +214,20 @@ def _find_header(head: list[str], expected: Collection[str]) -> _Layout | None:
         for index, row in enumerate(rows):
             titles = [row[0].lstrip("#").strip(), *row[1:]] if row else []  # numpy.savetxt writes "# time,x"
             titles = _spaced_titles(titles) if delimiter == " " else titles
-            words = [split_unit(title)[0].lower() for title in titles if title and not _NUMBER.fullmatch(title)]
-            matches = len({word for word in words if word in expected or word.partition(".")[0] in expected})
+            words = _words(titles)
+            matches = _matches(words, expected)
             score = (matches, len(words) if matches or delimiter != " " else 0)
             if score > best:
                 best, layout = score, _Layout(delimiter, index, titles, rows[index + 1 :])
     return layout and _with_units(layout)
+
+
+def _words(titles: list[str]) -> list[str]:
+    return [split_unit(title)[0].lower() for title in titles if title and not _NUMBER.fullmatch(title)]
+
+
+def _matches(words: list[str], expected: Collection[str]) -> int:
+    return len({word for word in words if word in expected or word.partition(".")[0] in expected})
 
 
 def _spaced_titles(words: list[str]) -> list[str]:

@@ -95,7 +95,7 @@ class Obligations:
         if not isinstance(site.open, Mask):
             if not self.sites.is_marker(node):
                 self._show(sheet.flag(site.open), f"{label} is open")
-            if edge := node.lo if node.hi == UNBOUNDED else node.hi:
+            if edge := node.edge:
                 self._show(sheet.time.min(edge) / edge, f"share of {edge} steps gone")
         else:
             oldest, span = sheet.number(site.open.oldest()), max(self.sites.span(site), 1)

@@ -98,7 +98,7 @@ class Outline:
         def need(index: int) -> int:
             return max(self.horizon[index], self.lookback(index))
 
-        if max(map(need, self.moving)) <= MAX_WINDOW if self.moving else True:
+        if max(map(need, self.moving), default=0) <= MAX_WINDOW:
             return
         for name, root in zip(self.program.names, self.requirements, strict=True):
             worst = max(
@@ -118,7 +118,7 @@ class Outline:
     def lookback(self, index: int) -> int:
         """How many of its operands' older values a past operator reads. An unbounded one also carries its own."""
         node = self.nodes[index]
-        return 0 if node.op not in PAST else node.lo if node.hi == UNBOUNDED else node.hi
+        return node.edge if node.op in PAST else 0
 
     def foresight(self) -> int:
         """How many of the samples to come must be known to exist, for a stated length to give the earliest verdicts."""
