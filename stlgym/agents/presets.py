@@ -9,8 +9,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from stlgym.errors import InputError, suggest
-from stlgym.files import read_toml
+from stlgym.files import own_or_shipped, read_toml
 
+CATALOGUE = "stlgym_agents"
 Settings = dict[str, dict[str, Any]]  # table -> key -> value
 
 
@@ -18,19 +19,15 @@ def read_preset(path: str | os.PathLike[str]) -> Settings:
     """A user's file or, if there is none of that name, one of the catalogue's."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"preset must be the path of a TOML file, not {path!r:.80}: tables go in as keywords")
-    own, shipped = Path(os.path.expanduser(path)), _shipped(os.fspath(path).removesuffix(".toml"))
-    return read_toml(shipped if shipped.is_file() and not own.exists() else own, "preset")
-
-
-def _shipped(name: str) -> Path:
-    return Path(str(files("stlgym_agents"))) / f"{name}.toml"
+    return read_toml(own_or_shipped(path, CATALOGUE, ".toml"), "preset")
 
 
 def configure(
     name: str, tables: dict[str, type], preset: str | os.PathLike[str] | None, overrides: Settings
 ) -> dict[str, Any]:
     """One config for each of `tables`, which maps a table's name to its dataclass."""
-    layers = [(str(path), read_preset(path)) for path in (_shipped(name), preset) if path is not None]
+    shipped = Path(str(files(CATALOGUE)), f"{name}.toml")
+    layers = [(str(path), read_preset(path)) for path in (shipped, preset) if path is not None]
     types = {table: {field.name: field.type for field in fields(kind)} for table, kind in tables.items()}
     values: Settings = {table: {} for table in tables}
     for source, layer in (*layers, ("the agent's keywords", overrides)):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import tyro
 
 from stlgym.errors import InputError
-from stlgym.files import check_output, replacing
+from stlgym.files import check_output, own_or_shipped, replacing
 from stlgym.stl.explanation import Explanation, plain
 from stlgym.stl.source import shorten
 
@@ -31,7 +31,7 @@ class Command:
     """Score a log against a spec. Exits with 0 if it is satisfied, 1 if it is violated, and 2 on bad input."""
 
     spec: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="SPEC")]
-    """The spec file."""
+    """The spec file, or the name of one that ships with stlgym, such as crossing.stl."""
     log: Annotated[tyro.conf.Positional[Path | None], tyro.conf.arg(metavar="LOG")] = None
     """A CSV, TSV or NPZ file with a column for each signal. Without it, only the spec is checked."""
     dt: float | None = None
@@ -57,6 +57,7 @@ class Command:
         from stlgym.stl.spec import Spec, load_untimed
 
         self.check_plot()
+        self.spec = own_or_shipped(self.spec, "stlgym_specs", ".stl")
         params = dict(map(_setting, self.param))
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)

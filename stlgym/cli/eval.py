@@ -48,7 +48,9 @@ class Command(Changes):
         if self.json:
             print(json.dumps({"evaluation": result.number, **result.summary}, indent=2))
             return 0
-        _print_scores(result.summary)
+        given = {"--stl": [self.stl] if self.stl else [], "--set": self.set, "--param": self.param}
+        changes = [word for option, texts in given.items() for text in texts for word in (option, text)]
+        _print_scores(result.summary, changes)
         worst = result.summary["worst"][:LISTED]
         _print_worst(worst)
         print(f"\nStored in {result.folder}")
@@ -58,17 +60,19 @@ class Command(Changes):
         return 0
 
 
-def _print_scores(summary: dict[str, Any]) -> None:
+def _print_scores(summary: dict[str, Any], changes: list[str]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
 
+    from stlgym.experiments.evaluation import percent
+
     def cells(share: float, interval: list[float]) -> tuple[str, str]:
-        return f"{share:.1%}", f"{interval[0]:.1%} to {interval[1]:.1%}"
+        return f"{percent(share)}%", "{}% to {}%".format(*map(percent, interval))
 
     training = summary["training"]
     who = f"{summary['agent']} after {training['step']:,} steps"
-    print(f"{who}, on {summary['episodes']:,} episodes of {summary['env']}\n")
+    print(f"{who}, on {summary['episodes']:,} episodes of {shlex.join([summary['env'], *changes])}\n")
     columns = Column("", overflow="fold"), Column("satisfied", justify="right"), Column("95% interval", justify="right")
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name, scores in summary["requirements"].items():
@@ -86,11 +90,10 @@ def _print_scores(summary: dict[str, Any]) -> None:
 
 
 def _print_worst(episodes: list[dict[str, Any]]) -> None:
-    """What each episode broke, or else its closest call."""
+    from stlgym.experiments.results import reasons
+
     print("\nWorst episodes:" * bool(episodes))
     for episode in episodes:
         verdict = "satisfied" if episode["satisfied"] else "VIOLATED"
         print(f"  seed {episode['seed']}: {verdict}, robustness {float(episode['robustness']):.3g}")
-        closest = min(episode["requirements"], key=lambda finding: float(finding["robustness"]))
-        for finding in [finding for finding in episode["requirements"] if not finding["satisfied"]] or [closest]:
-            print(f"    {finding['name']}: {finding['reason']}")
+        print(*(f"    {line}" for line in reasons(episode)), sep="\n")

@@ -45,12 +45,15 @@ class Command(Job):
     def _names_run(self) -> bool:
         """A folder that is named like an env, and holds no run, does not hide that env."""
         path = os.path.expanduser(self.env)
+        if os.path.isfile(os.path.join(path, "run.json")):
+            return True
         try:
-            return os.path.isfile(os.path.join(path, "run.json")) or not find_scenario(self.env)
+            find_scenario(self.env)
         except InputError as error:
             if os.path.isdir(path) or (os.path.dirname(path) and not path.startswith("stlgym")):
                 return True
             raise InputError(f"{error} (nor is there a run folder of that name)") from None
+        return False
 
     def _draw_run(self) -> int:
         from stlgym.experiments.runs import Run

@@ -1,5 +1,6 @@
 """`stlgym report`: one HTML page, CSV tables and learning curves from finished runs."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -21,6 +22,6 @@ class Command:
     def run(self) -> int:
         from stlgym.experiments.report.writing import write_report
 
-        page = write_report(self.folder, self.out, self.force)
-        print(f"wrote {page}, with its tables and curves beside it")
+        page = write_report(self.folder, self.out, self.force, lambda line: print(f"note: {line}", file=sys.stderr))
+        print(f"wrote {page}, with its tables and figures beside it")
         return 0

@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import monotonic
@@ -62,7 +62,10 @@ class Command(Changes):
 
         name = Path(self.env.rpartition(":")[2]).name.lower().removesuffix(".toml").removesuffix("-v0")
         folder = Path(os.path.expanduser(self.out or Path("runs", f"{self.agent}-{name}-{self.seed or 0}")))
-        config = self._config(folder, stored=self.resume and (not self.env or (folder / CONFIG).exists()))
+        stored = self.resume and (not self.env or (folder / CONFIG).exists())
+        config = self._config(folder, stored)
+        if stored and self.env:
+            _note_edits(folder)
         quoted = shlex.quote(str(folder))
         use_one_thread()
         try:
@@ -104,6 +107,18 @@ class Command(Changes):
             optional["steps"] = settings.get("training", {}).get("steps")
         given |= {name: value for name, value in optional.items() if value is not None}
         return replace(Run(folder).config, **given) if stored else RunConfig(**given)
+
+
+def _note_edits(folder: Path) -> None:
+    """Whoever edits a spec and repeats the command may expect the edit to count."""
+    from stlgym.experiments.recipe import Recipe
+    from stlgym.experiments.runs import Run
+
+    old = Run(folder).description
+    with suppress(InputError):  # the run does not need its files
+        if not Recipe.of(old.config.env, old.config.stl, old.config.options).twin(old.recipe):
+            fix = "to train on the edited ones, name another folder with --out"
+            print(f"note: {folder} keeps the scenario and spec that it began with: {fix}", file=sys.stderr)
 
 
 @contextmanager

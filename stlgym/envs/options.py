@@ -1,15 +1,15 @@
 """Checks of the arguments that the environments and the wrapper share."""
 
 import os
+import re
 from collections.abc import Mapping
-from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from stlgym.errors import InputError, SpecError, is_whole, suggest
+from stlgym.files import own_or_shipped
 from stlgym.stl.spec import Spec
 
 SpecSource = str | os.PathLike[str] | Spec
@@ -26,10 +26,15 @@ def episode_spec(stl: SpecSource, dt: float, params: Mapping[str, float] | None)
         return stl.replace(dt=dt, ends="episode", params=params)
     if not isinstance(stl, str | os.PathLike):
         raise SpecError(f"stl must be a spec's text, the path of its file or a Spec, not {stl!r:.80}")
-    if isinstance(stl, str) and ("\n" in stl or not (stl.endswith(".stl") or os.path.isfile(stl))):
-        return Spec(stl, dt, params, "episode")
-    path, shipped = Path(os.path.expanduser(stl)), Path(str(files("stlgym_specs"))) / stl
-    return Spec.load(shipped if os.path.isfile(shipped) and not path.exists() else path, dt, params, "episode")
+    if isinstance(stl, os.PathLike) or _names_file(stl):
+        return Spec.load(own_or_shipped(stl, "stlgym_specs", ".stl"), dt, params, "episode")
+    return Spec(stl, dt, params, "episode")
+
+
+def _names_file(stl: str) -> bool:
+    """One word with no comparison in it is no formula, so it is reported as a missing file."""
+    word = re.fullmatch(r"[\w~./\\-]+", stl) is not None and stl.lower() not in ("true", "false")
+    return word or ("\n" not in stl and (stl.lower().endswith(".stl") or os.path.isfile(stl)))
 
 
 def check_flags(**flags: Any) -> None:

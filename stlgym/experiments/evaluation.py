@@ -31,6 +31,13 @@ def wilson(successes: int, trials: int) -> tuple[float, float]:
     return lower(successes), 1 - lower(trials - successes)
 
 
+def percent(share: float) -> str:
+    """With as many digits as it takes for a rare failure not to read as 100%, or a rare success as 0%."""
+    rarer = 100 * min(share, 1 - share)
+    digits = 0 if rarer == 0 else max(1, -math.floor(math.log10(rarer) + 1e-9))
+    return f"{100 * share:.{digits}f}"
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """One row for each episode. `gym.make(...).reset(seed=seeds[i])` draws episode i's layout and movers again."""
@@ -89,7 +96,7 @@ class Evaluation:
         return float(self.costs.sum(1).mean())
 
     def __repr__(self) -> str:
-        parts = ", ".join(f"{name} {share:.1%}" for name, share in self.satisfaction.items())
+        parts = ", ".join(f"{name} {percent(share)}%" for name, share in self.satisfaction.items())
         return f"<{self.successes.sum()} of {len(self.seeds)} episodes satisfy the spec: {parts}>"
 
 

@@ -17,7 +17,7 @@ from stlgym.errors import InputError
 from stlgym.experiments.evaluation import Evaluation, check_counts, evaluate, wilson
 from stlgym.experiments.recipe import Recipe
 from stlgym.experiments.runs import FORMAT, Run, as_json, read_json, write_json
-from stlgym.files import DRAFTS
+from stlgym.files import DRAFTS, check_writable
 from stlgym.stl.explanation import plain
 
 EVALUATIONS, RESULT, TABLE, ACTIONS = "evaluations", "result.json", "episodes.csv", "actions.npz"
@@ -55,6 +55,13 @@ class Result:
             raise InputError(f"{self.folder / ACTIONS} is damaged: {error}") from None
 
 
+def reasons(episode: dict[str, Any]) -> list[str]:
+    """For one of a summary's `worst`: a line for each broken requirement, or else for the one that came closest."""
+    ranked = sorted(episode["requirements"], key=lambda finding: float(finding["robustness"]))
+    shown = [finding for finding in ranked if not finding["satisfied"]] or ranked[:1]
+    return [f"{finding['name']}: {finding['reason']}" for finding in shown]
+
+
 def results_of(run: Run) -> list[Result]:
     """Oldest first."""
     folders = [folder for folder in (run.folder / EVALUATIONS).glob("*") if folder.name.isdecimal()]
@@ -72,16 +79,16 @@ def evaluate_run(
 ) -> Result:
     """Score the last checkpoint and store the result. `stl` and `options` change the env that the run trained in."""
     check_counts(episodes, seed)
+    check_writable(parent := run.folder / EVALUATIONS)
     asked = as_json({"episodes": episodes, "seed": seed, "stl": stl, "options": options or {}})
     recipe = run.description.recipe.changed(asked["stl"], asked["options"])
     with recipe.make() as env:
         agent = run.load_agent(env, device)
         training = run.totals(getattr(agent, "steps", 0))
-        parent = run.folder / EVALUATIONS
-        parent.mkdir(exist_ok=True)  # a folder that cannot be written to shows now, before the work
         source, keywords = recipe.for_evaluate()
         evaluation = evaluate(agent, source, episodes, seed, on_progress, **keywords)
     about = {"agent": run.config.agent, "env": run.config.env, **asked, "training": training}
+    parent.mkdir(exist_ok=True)
     with TemporaryDirectory(dir=parent, prefix=DRAFTS) as scratch:
         draft = Path(scratch, "draft")
         draft.mkdir()

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import asdict, dataclass, field, fields
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -116,14 +117,21 @@ def new_agent(config: RunConfig, env: Any, settings: Settings, preset: str | Non
     return make_agent(config.agent, env, config.seed, **given)
 
 
+def _why_no_run(folder: Path) -> str:
+    near = chain(folder.glob(f"*/{CONFIG}"), folder.glob(f"*/*/*/seed*/{CONFIG}"))  # as train and sweep lay them out
+    above = (parent / CONFIG for parent in folder.parents if (parent / CONFIG).is_file())
+    if folder.exists() and (found := next(chain(above, near), None)):
+        return f"name one run, such as {found.parent}"
+    return f"{f'it has no {CONFIG}' if folder.exists() else 'there is no such folder'}. `stlgym train` makes one"
+
+
 class Run:
     """Reads a run folder, also while it is being trained into."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(os.path.expanduser(folder))
         if not (self.folder / CONFIG).is_file():
-            why = f"it has no {CONFIG}" if self.folder.is_dir() else "there is no such folder"
-            raise InputError(f"{self.folder} is not a run folder: {why}. `stlgym train` makes one")
+            raise InputError(f"{self.folder} is not a run folder: {_why_no_run(self.folder)}")
         self.description = read_json(self.folder / CONFIG, Description)
 
     @property

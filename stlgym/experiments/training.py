@@ -21,7 +21,7 @@ from stlgym.errors import InputError
 from stlgym.experiments.journal import Journal, Progress, check_tensorboard
 from stlgym.experiments.recipe import Recipe
 from stlgym.experiments.runs import AGENT, CONFIG, SPEC, Description, Run, RunConfig, as_json, new_agent, write_json
-from stlgym.files import DRAFTS, replacing
+from stlgym.files import DRAFTS, check_writable, replacing
 
 LOCK, PLOT = ".lock", "training.png"
 LIBRARIES = ("stlgym", "gymnasium", "numba", "numpy", "stable-baselines3", "torch")
@@ -75,6 +75,7 @@ def training(
     config = given.config if isinstance(given, Description) else given.plain()
     if config.tensorboard:
         check_tensorboard()
+    check_writable(folder)
     fresh = None
     if not (resume and (folder / CONFIG).exists()):
         _check_new(folder)

@@ -141,6 +141,14 @@ def test_a_spec_alone(check):
     assert check(None, spec="G (x > ")[0] == 2
 
 
+def test_a_shipped_spec_is_found_by_name_unless_a_file_has_that_name(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["check", "crossing"]) == main(["check", "crossing.stl"]) == 0
+    assert "movers.x" in capsys.readouterr().out
+    (tmp_path / "crossing.stl").write_text(SPEC)
+    assert main(["check", "crossing.stl"]) == 0 and "signals: speed, brake" in capsys.readouterr().out
+
+
 def test_a_plot_replaces_nothing_unasked(check, tmp_path):
     assert check(CLEAN, "--plot", "out.png", spec=SPEC.replace("slow", r"`$\bad$`"))[0] == 1
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")

@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 
 import pytest
@@ -34,7 +35,7 @@ def test_train_eval_and_the_replay_that_eval_suggests(run, tmp_path):
     assert "18 steps" in run("train --resume --out 'my run' --steps 18")
 
     printed = run("eval 'my run' --episodes 3 --param top=-1")
-    assert all(words in printed for words in ("[slow]", "0.0% to 56.1%", "worst 5%", "3 of 3 episodes", "fails by"))
+    assert all(words in printed for words in ("[slow]", "0% to 56.1%", "worst 5%", "3 of 3 episodes", "fails by"))
     summary = json.loads(run("eval 'my run' --episodes 2 --stl 'always speed < 9' --json"))
     assert (summary["evaluation"], summary["success_rate"], summary["training"]["step"]) == (2, 1, 18)
 
@@ -54,6 +55,23 @@ def test_the_same_command_with_resume_starts_or_goes_on(run):
     assert Run("runs/ppo-crossing-0").progress()["step"].tolist() == [0, 8]
     assert "another spec" in run("eval runs/ppo-crossing-0 --stl 'always speed < 1'", 2)
     assert "add --resume" in run(f"train ppo {TASK} {PPO}", 2)
+    for place in ("runs", "runs/ppo-crossing-0/run.json"):
+        assert "such as runs/ppo-crossing-0" in run(f"eval {place}", 2)
+
+
+def test_resuming_after_an_edit_says_that_the_edit_does_not_count(run, tmp_path, capsys):
+    for limit, noted in ((1, False), (1, False), (2, True)):
+        (tmp_path / "mine.stl").write_text(f"always speed < {limit}")
+        assert main(shlex.split("train still Crossing --stl mine.stl --resume")) == 0
+        assert ("keeps the scenario and spec" in capsys.readouterr().err) == noted
+
+
+def test_a_read_only_folder_is_refused_before_the_work(run, monkeypatch):
+    run("train still Crossing --out run")
+    access = os.access  # real permissions would not hold back root
+    monkeypatch.setattr(os, "access", lambda path, *a, **k: os.path.isabs(path) and access(path, *a, **k))
+    for line in ("train still Crossing", "eval run --episodes 1000000", "render run", "report run", "sweep any.toml"):
+        assert "is read-only" in run(line, 2)
 
 
 def test_a_preset_with_an_invisible_character_shows_it(run, tmp_path):
@@ -95,6 +113,8 @@ def test_infinite_robustness_is_valid_json(run):
         ("train world-model Crossing --set steps=2020-01-01", "only numbers, text"),
         ("train still Crossing --setting planner.plans=64", "no settings"),
         ("train still Crossing --stl 'always sped < 1'", "did you mean 'speed'"),
+        ("train still Crossing --stl specs/mine.txt", "cannot read the spec 'specs/mine.txt'"),
+        ("train still mine.stl", "give the spec with --stl"),
         ("train --resume --out nowhere", "not a run folder"),
         ("eval .", "has no run.json"),
         ("render .", "has no run.json"),

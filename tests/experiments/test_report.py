@@ -12,10 +12,10 @@ from sweeping import FAILS, run_in_this_process, write_sweep
 
 from stlgym import InputError, run_sweep, write_report
 from stlgym.cli.main import main
+from stlgym.experiments.evaluation import percent
 from stlgym.experiments.report.collecting import collect
 from stlgym.experiments.report.curves import draw_curves, save_figure
-from stlgym.experiments.report.intervals import paired_difference, seed_margin, shared_rate
-from stlgym.experiments.report.page import percent
+from stlgym.experiments.report.intervals import mean_amount, paired_difference, seed_margin, shared_rate
 from stlgym.experiments.report.tables import comparisons, curve_points, learning_curves, satisfaction, write_csv
 from stlgym.experiments.results import evaluate_run
 from stlgym.experiments.runs import RunConfig
@@ -58,6 +58,14 @@ def test_the_intervals_cover_the_truth(level, by_seed, by_layout):
         rate, gap = shared_rate(first), paired_difference(first, second)
         covered.append((rate.low <= truth <= rate.high, gap.low <= 0 <= gap.high))
     assert np.mean(covered, axis=0).min() >= 0.92
+
+
+@pytest.mark.parametrize("seeds", [2, 5])
+def test_a_costs_interval_covers_the_truth_and_stays_above_zero(seeds):
+    draws = np.random.default_rng(0).gamma(8, 100, (400, seeds))
+    _, low, high = np.transpose([mean_amount(pd.Series(costs)) for costs in draws])
+    assert np.mean((low <= 800) & (high >= 800)) >= 0.92 and low.min() > 0
+    assert mean_amount(pd.Series([0.0] * seeds)) == (0, 0, 0)
 
 
 def test_pairing_shows_a_gain_that_the_layouts_hide():
@@ -144,8 +152,10 @@ def test_a_folder_of_runs_and_one_run(tmp_path):
     assert len(found.evaluations) == 8
     states = dict(zip(found.problems["run"], found.problems["state"], strict=True))
     assert states == {"again": "repeated", "broken": "unreadable", "unscored": "not evaluated"}
-    assert "not evaluated" in Page(write_report(runs / "unscored")).text
-    assert "0 finished runs" in Page(write_report(runs / "broken")).text
+    with pytest.warns(UserWarning, match="1 not evaluated"):
+        assert "not evaluated" in Page(write_report(runs / "unscored")).text
+    with pytest.warns(UserWarning, match="1 unreadable"):
+        assert "0 finished runs" in Page(write_report(runs / "broken")).text
     (tmp_path / "empty").mkdir()
     with pytest.raises(InputError, match="holds no run"):
         write_report(tmp_path / "empty")

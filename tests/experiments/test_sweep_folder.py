@@ -32,6 +32,8 @@ def test_only_what_is_missing_runs_and_files_share_a_folder(tmp_path):
     assert (len(other.kept), len(other.done)) == (1, 1)
     assert contents(out / "yard/default/random/seed0") == first
     assert len(collect(out).runs) == 5
+    with pytest.raises(InputError, match="one run's folder"):
+        run_sweep(write_sweep(tmp_path), expected[0])
 
 
 @pytest.mark.parametrize(

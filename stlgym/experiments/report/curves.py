@@ -68,7 +68,7 @@ def draw_curves(
         figure = Figure((width, PANEL_HEIGHT * rows + 0.3 + 0.18 * lines), layout="constrained")
         for index, (env, own) in enumerate(envs.items()):
             axes = figure.add_subplot(rows, columns, index + 1)
-            draw_panel(axes, own, None if final is None else final[final["env"] == env], quantity, looks)
+            _draw_panel(axes, own, None if final is None else final[final["env"] == env], quantity, looks)
             axes.set_xlim(_span(curves["step"]))
             axes.set_title(shorten(str(env), LABEL_LENGTH if columns < COLUMNS else 22), fontsize=9, loc="left")
             if index % columns:
@@ -80,10 +80,9 @@ def draw_curves(
     return figure
 
 
-def draw_panel(
+def _draw_panel(
     axes: Axes, curves: pd.DataFrame, final: pd.DataFrame | None, quantity: Quantity, looks: dict[str, Look]
 ) -> None:
-    """One env's curves, on axes of your own."""
     names = ["rate", "low", "high"] if quantity == "success" else ["cost", "cost_low", "cost_high"]
     for agent, own in curves.groupby("agent", sort=False):
         look, (mean, low, high) = looks[agent], own[names].to_numpy(float).T
@@ -92,7 +91,6 @@ def draw_panel(
             own["step"], mean, color=look.colour, linestyle=look.dash, linewidth=1.4, marker="." * (len(own) == 1)
         )
     axes.set(xscale="log", xlabel="environment steps", ylabel=AXIS_LABELS[quantity])
-    axes.set_xlim(_span(curves["step"]))
     if quantity == "success":
         axes.set_ylim(-0.03, 1.03)
         axes.yaxis.set_major_formatter(PercentFormatter(1, 0))

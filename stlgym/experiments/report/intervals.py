@@ -33,9 +33,12 @@ def seed_margin(*groups: pd.Series) -> float:
 
 
 def mean_amount(values: pd.Series) -> Estimate:
-    """The mean over seeds of something that cannot be negative. One seed gives no interval."""
+    """The mean over seeds of something that cannot be negative. One seed gives no interval.
+
+    The lower end is Student's for the mean's logarithm, which stays above 0 where the plain one would pass it.
+    """
     mean, margin = values.mean(), seed_margin(values) if len(values) > 1 else math.nan
-    return Estimate(mean, np.maximum(mean - margin, 0), mean + margin)
+    return Estimate(mean, mean * math.exp(-margin / (mean or 1)), mean + margin)
 
 
 def training_rate(successes: pd.Series, episodes: pd.Series) -> Estimate:

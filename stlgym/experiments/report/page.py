@@ -2,7 +2,6 @@
 
 import base64
 import io
-import math
 from importlib.resources import files
 from typing import Any, get_args
 
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import stlgym
+from stlgym.experiments.evaluation import percent
 from stlgym.experiments.report.collecting import Collection
 from stlgym.experiments.report.curves import Look, Quantity, draw_curves, export, looks_of
 from stlgym.experiments.report.tables import WHOLE_SPEC
@@ -59,13 +59,6 @@ def _section(env: str, tables: Tables, looks: dict[str, Look]) -> dict[str, Any]
 
 def _uri(image: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
-
-
-def percent(share: float) -> str:
-    """With as many digits as it takes for a rare failure not to read as 100%, or a rare success as 0%."""
-    rarer = 100 * min(share, 1 - share)
-    digits = 0 if rarer == 0 else max(1, -math.floor(math.log10(rarer) + 1e-9))
-    return f"{100 * share:.{digits}f}"
 
 
 def points(difference: float) -> str:

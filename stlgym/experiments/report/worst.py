@@ -10,6 +10,7 @@ from stlgym.errors import InputError
 from stlgym.experiments.replay import picture
 from stlgym.experiments.report.collecting import KEYS, Collection
 from stlgym.experiments.report.tables import GROUP
+from stlgym.experiments.results import reasons
 
 FAILURES_SHOWN = 2  # for each agent in each env
 MAX_PICTURES = 120  # about 5 MB
@@ -25,16 +26,9 @@ def worst_episodes(collection: Collection) -> pd.DataFrame:
             key = row.env, row.agent, row.seed
             source = collection.sources[key]
             explained = {why["seed"]: why for why in source.result.summary["worst"]} if source.result else {}
-            findings = explained.get(row.layout, {}).get("requirements", [])
-            rows.append((*key, source.name, row.layout, bool(row.success), row.robustness, _explanation(findings)))
+            why = "\n".join(reasons(explained[row.layout])) if row.layout in explained else ""
+            rows.append((*key, source.name, row.layout, bool(row.success), row.robustness, why))
     return pd.DataFrame(rows, columns=COLUMNS)
-
-
-def _explanation(findings: list[dict[str, Any]]) -> str:
-    """A line for each broken requirement, or for the one that came closest."""
-    ranked = sorted(findings, key=lambda finding: float(finding["robustness"]))
-    shown = [finding for finding in ranked if not finding["satisfied"]] or ranked[:1]
-    return "\n".join(f"{finding['name']}: {finding['reason']}" for finding in shown)
 
 
 def pictures(collection: Collection, worst: pd.DataFrame) -> list[bytes | str]:

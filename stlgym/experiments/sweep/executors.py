@@ -1,6 +1,8 @@
 """Where a sweep's runs take place: on this machine, or on the workers of a Dask cluster."""
 
+import asyncio
 import json
+import logging
 import os
 import threading
 import time
@@ -76,6 +78,7 @@ class DaskExecutor:
             raise InputError("a scheduler needs Dask: install stlgym with its extra, stlgym[cluster]") from None
         if not isinstance(self.address, str) or not self.address.strip():
             raise InputError(f"scheduler must be an address, as in tcp://HOST:8786, not {self.address!r}")
+        logging.getLogger("distributed.client").addFilter(_is_news)
         try:
             return Client(self.address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
@@ -89,6 +92,11 @@ class DaskExecutor:
             raise ConnectionError(f"lost the scheduler at {self.address}: run the sweep again for the rest") from None
         except Exception as error:  # Dask's own, such as a run that has outlived too many workers
             return Outcome({}, f"{type(error).__name__}: {error}")
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A client that is closed while it tries to reach a lost scheduler logs that as an error, with a traceback."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
 
 
 # What follows runs on a Dask worker.

@@ -9,11 +9,13 @@ from typing import Any
 
 import stlgym
 from stlgym.errors import InputError
-from stlgym.experiments.runs import Run
+from stlgym.experiments.evaluation import percent
+from stlgym.experiments.runs import CONFIG, Run
 from stlgym.experiments.sweep import store
 from stlgym.experiments.sweep.executors import DaskExecutor, Executor, LocalExecutor
 from stlgym.experiments.sweep.plan import Job, plan_sweep
 from stlgym.experiments.sweep.processes import Order, Outcome
+from stlgym.files import check_writable
 
 SHOWN = 5  # runs that one message lists
 Tell = Callable[[str], Any]
@@ -49,8 +51,9 @@ def run_sweep(
         raise InputError("workers counts processes on this machine, and a scheduler has its own: give one of the two")
     path, local = Path(os.path.expanduser(file)), LocalExecutor(workers)
     result = SweepResult(Path("runs", path.stem) if out is None else Path(os.path.expanduser(out)))
-    if result.folder.exists() and not result.folder.is_dir():
-        raise InputError(f"{result.folder} is a file: name a folder for the runs")
+    check_writable(result.folder)
+    if (result.folder / CONFIG).exists():
+        raise InputError(f"{result.folder} is one run's folder, where a report would not find others: name another")
     jobs = plan_sweep(path)
     if scheduler is None and not dry_run:
         _check_device(path, jobs[0].description.config.device)
@@ -65,7 +68,7 @@ def run_sweep(
             result.kept.append(result.folder / place)
         elif place not in stale:
             unscored.append(job)
-    tell(f"{len(jobs)} runs: {len(result.kept)} finished, {len(untrained)} to train, {len(unscored)} only to evaluate")
+    tell(f"Runs: {len(result.kept)} finished, {len(untrained)} to train, {len(unscored)} only to evaluate")
     if dry_run:
         result.missing = [result.folder / job.entry.place for job in untrained + unscored]
         return result
@@ -129,4 +132,4 @@ def _receive(job: Job, outcome: Outcome, result: SweepResult) -> str:
         return f"FAILED: {outcome.error}"
     result.done.append(folder)
     evaluation = store.evaluation_of(Run(folder), job.entry)
-    return "done" if evaluation is None else f"{evaluation.summary['success_rate']:.1%} of episodes satisfy the spec"
+    return f"{percent(evaluation.summary['success_rate'])}% of episodes satisfy the spec" if evaluation else "done"

@@ -45,9 +45,8 @@ def carry_out(order: dict[str, Any], folder: Path) -> tuple[str, str] | None:
     try:
         _run(order, folder)
     except Exception as error:
-        return str(error) if isinstance(
-            error, InputError
-        ) else f"{type(error).__name__}: {error}", traceback.format_exc()
+        message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        return message, traceback.format_exc()
     return None
 
 
