@@ -15,18 +15,33 @@ from sweeping import contents, write_sweep
 
 from stlgym import run_sweep
 from stlgym.experiments.report.collecting import collect
+from stlgym.experiments.sweep import executors
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 PATIENCE = 900  # seconds: only a hang reaches it, even if every kernel has to be compiled
+PRIVATE = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
 # A shell starts its background jobs with Ctrl-C ignored.
 COMMAND = (
     "import signal as s; s.signal(s.SIGINT, s.default_int_handler); from stlgym.cli.main import main; exit(main())"
 )
+WORKER = "from distributed.cli.dask_worker import main; main()"
+# Its run's process trains and then waits for ever, so the kill comes in mid-run however late it comes.
+STUCK_WORKER = f"""from stlgym.experiments.sweep import processes
+processes.START = '''import threading, stlgym.experiments.results as results
+results.evaluate_run = lambda *_, **__: threading.Event().wait()
+''' + processes.START
+{WORKER}"""
 TINY_PPO = """
 [per_agent.ppo]
 steps = 96
 preset = "tiny.toml"
 """
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    monkeypatch.setattr(executors, "CONNECT_SECONDS", PATIENCE)
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", str(PATIENCE))
 
 
 def wait_for(condition):
@@ -85,11 +100,11 @@ def test_a_cluster_that_loses_a_worker_gives_the_results_of_a_local_sweep(tmp_pa
         for path in file.parent.iterdir():
             path.unlink()
 
-    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     options = "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0", "--no-nanny", "--nthreads=1"
-    with ThreadPoolExecutor(1) as waiter, LocalCluster(n_workers=0, **private) as cluster, ExitStack() as stack:
-        command = "-m", "distributed.cli.dask_worker", cluster.scheduler_address, *options
-        victim, survivor = (start(stack, tmp_path / name, *command) for name in ("victim", "survivor"))
+    with ThreadPoolExecutor(1) as waiter, LocalCluster(n_workers=0, **PRIVATE) as cluster, ExitStack() as stack:
+        arguments = cluster.scheduler_address, *options, "--memory-limit=0"  # with many cores, its share is tiny
+        victim = start(stack, tmp_path / "victim", "-c", STUCK_WORKER, *arguments)
+        survivor = start(stack, tmp_path / "survivor", "-c", WORKER, *arguments)
         cluster.wait_for_workers(2, PATIENCE)
         running = waiter.submit(run_sweep, file, tmp_path / "remote", scheduler=cluster.scheduler_address, tell=tell)
         orphan = process_in_mid_run(victim, tmp_path / "victim")

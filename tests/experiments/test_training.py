@@ -32,7 +32,9 @@ PPO = RunConfig(
     settings={"envs": {"count": 4}, "ppo": {"n_steps": 8, "batch_size": 32}},
 )
 STILL = RunConfig("still", "Crossing")
-forks = pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has loaded torch")
+forks = pytest.mark.skipif(
+    sys.platform != "linux" or torch.cuda.is_available(), reason="forks after autograd, which only Linux's CPU allows"
+)
 
 
 @pytest.fixture(scope="module", autouse=True)
