@@ -101,7 +101,8 @@ class SACAgent(SB3Agent):
         if not (isinstance(space, spaces.Box) and space.is_bounded()):
             raise InputError(f"sac needs continuous actions with bounds, not {space}: use ppo")
         own = asdict(self.configs["sac"])
-        return SAC(**self._shared_keywords(), **own | {"ent_coef": f"auto_{own['ent_coef']}"})
+        own["ent_coef"] = f"auto_{own['ent_coef']}"
+        return SAC(**self._shared_keywords(), **own)
 
     def _cut_episodes(self) -> None:
         replay = self.model.replay_buffer

@@ -96,16 +96,16 @@ class SB3Agent(ABC):
         """SB3 draws from the global generators. Seed them for this moment alone, and hand them back as they were."""
         seeds = np.random.SeedSequence([self.seed, *key]).generate_state(2).tolist()
         gpus = [self.device.index or torch.cuda.current_device()] if self.device.type == "cuda" else []
-        numpy_state, threads = np.random.get_bit_generator(), torch.get_num_threads()
+        numpy_state, threads = np.random.mtrand.get_bit_generator(), torch.get_num_threads()
         with torch.random.fork_rng(gpus), torch.enable_grad():
-            np.random.set_bit_generator(np.random.PCG64(seeds[0]))
+            np.random.mtrand.set_bit_generator(np.random.PCG64(seeds[0]))
             for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
                 generator.manual_seed(seeds[1])
             torch.set_num_threads(1)  # sums would depend on the number, and such small products gain nothing from more
             try:
                 yield
             finally:
-                np.random.set_bit_generator(numpy_state)
+                np.random.mtrand.set_bit_generator(numpy_state)
                 torch.set_num_threads(threads)
 
     def set_env(self, env: Any) -> None:
@@ -162,7 +162,7 @@ class SB3Agent(ABC):
         return {name: attrgetter(name)(self.model) for name in self.model._get_torch_save_params()[0]}
 
     def _tensors(self) -> dict[str, Tensor]:
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for name, part in self._parts().items():
             state = part.state_dict()
             if isinstance(part, torch.optim.Optimizer):

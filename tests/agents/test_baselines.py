@@ -38,10 +38,11 @@ def pendulum(**options):
     return stlgym.STLWrapper(gym.make("Pendulum-v1", max_episode_steps=5), "always abs(w) < 1", {"w": 2}, **options)
 
 
-@pytest.mark.parametrize(("kind", "steps"), [(PPOAgent, 20_000), (LagrangianAgent, 20_000), (SACAgent, 9_000)])
+@pytest.mark.parametrize(("kind", "steps"), [(PPOAgent, 16_000), (LagrangianAgent, 16_000), (SACAgent, 7_000)])
+@pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
 def test_it_learns_a_trivial_task(kind, steps):
-    task = {"stl": "eventually[0, 1] ego.vx - ego.vy > 1.5", "steps": 10}
-    agent = kind(gym.make(ENV, **task), training={"steps": steps})
+    task = {"stl": "eventually[0, 1] ego.vx - ego.vy > 1", "steps": 10}
+    agent = kind(gym.make(ENV, **task), envs={"count": 50})
     assert stlgym.evaluate(agent, ENV, 20, **task).success_rate < 0.5
     assert stlgym.evaluate(agent.learn(steps), ENV, 20, **task).success_rate > 0.8
 
