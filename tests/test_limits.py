@@ -43,6 +43,11 @@ def group(size, name="p"):
     return f"group({', '.join(f'{name}{k}' for k in range(size))})"
 
 
+def doubling(link):
+    """Thirty names, each of which uses the last one twice: a small program, and a tree of 2^30 leaves."""
+    return "p0 := speed > 1" + "".join(f"\np{k + 1} := {link.replace('P', f'p{k}')}" for k in range(30))
+
+
 def scenario(text):
     return gym.make("stlgym/Scenario-v0", scenario=file(text), stl="always speed < 1")
 
@@ -71,6 +76,9 @@ PAST_THE_LIMIT = {
     "inner window": (lambda: Spec("G F[0, 50000] G[0, 50001] x > 0").monitor(), "limit is 100,000"),
     "past window": (lambda: Spec("G O[0, 100001] x > 0").monitor(), "limit is 100,000"),
     "streams": (lambda: Spec("x > 0").monitor(batch=1_000_001), "1,000,000 streams"),
+    "operators": (lambda: gym.make(REACH, stl="G " * 4097 + "speed > 1"), "4,096 operators"),
+    "doubling goals": (lambda: gym.make(REACH, stl=doubling("F[0, 0.1] P and F[0, 0.2] P")), "4,096 operators"),
+    "doubling choices": (lambda: gym.make(REACH, stl=doubling("(P or F speed > 2) and (P or F speed > 3)")), "4,096"),
     "shapes": (lambda: scenario("".join(f"shapes.s{k}.kind = 'point'\n" for k in range(257))), "limit is 256"),
     "movers": (lambda: scenario("movers.count = 257"), "256"),
     "steps": (lambda: scenario("steps = 100_001"), "100000"),
@@ -123,7 +131,7 @@ def test_a_command_past_a_limit_is_refused(command, words, capsys):
         ("lower.MAX_NODES", "50 logical"),
         ("arithmetic.MAX_TERMS", "50 arithmetic"),
         ("online.circuit.MAX_GATES", "50 operations a step"),
-        ("online.obligations.MAX_SITES", "50 parts"),
+        ("online.sheet.MAX_TERMS", "reward needs over 50 "),
     ],
 )
 def test_operations_are_counted_as_they_are_made(constant, words, monkeypatch):

@@ -6,7 +6,6 @@ or harder with age, the oldest and the newest say all that matters, and their ag
 
 from enum import Enum, auto
 
-from stlgym.errors import SpecError
 from stlgym.stl.online.masks import AHEAD, Mask, recent
 from stlgym.stl.online.outline import JUNCTIONS
 from stlgym.stl.online.sheet import Sheet, Value
@@ -14,7 +13,6 @@ from stlgym.stl.online.sites import Site, Sites
 from stlgym.stl.program import FUTURE, NONE, PAST, UNBOUNDED, UNIVERSAL, Logic, reachable
 
 MAX_MASK = 256  # the longest mask that is shown bit by bit
-MAX_SITES = 4096
 
 
 class Need(Enum):
@@ -33,7 +31,6 @@ class Obligations:
         self.sites, self.sheet, self.outline = sites, sheet, sites.outline
         self.features: dict[Value, str] = {}
         self.incomplete: dict[str, str] = {}
-        self._visited = 0
 
     def add(self, name: str, requirement: int, broken: Value) -> None:
         self._name = name
@@ -41,9 +38,6 @@ class Obligations:
         stack = [(site, Need.ONE) for site in self.sites.conjuncts(requirement)[::-1]]
         while stack:
             site, need = stack.pop()
-            self._visited += 1
-            if self._visited > MAX_SITES:
-                raise SpecError(f"the spec is too large for an obligation state: it has over {MAX_SITES:,} parts")
             if site.node.op in JUNCTIONS:
                 stack += self._junction(site, need)[::-1]
             elif site.node.op in FUTURE:

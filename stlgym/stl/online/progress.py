@@ -71,8 +71,9 @@ class Progress:
         self.finished = 1 - reduce(Value.max, single) if single else sheet.constant(0)
         ranks = [goal.rank + (self._blocked(goal, goals) + (1 - goal.open) * 2) * (4 * NEVER) for goal in goals]
         keys = [rank * len(goals) + order for order, rank in enumerate(ranks)]
+        first = reduce(Value.min, keys) if keys else sheet.constant(0)
         for number, (goal, key) in enumerate(zip(goals, keys, strict=True), 1):
-            focus = (reduce(Value.min, keys) - key + 1).max(0) * goal.open if len(goals) > 1 else goal.open
+            focus = (first - key + 1).max(0) * goal.open if len(goals) > 1 else goal.open
             self.gain += sheet.previous(focus) * goal.earned
             self.features.setdefault(focus, f"goal {number} has the focus")
 

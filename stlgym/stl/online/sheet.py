@@ -7,6 +7,8 @@ from functools import reduce
 
 import numpy as np
 
+from stlgym.errors import SpecError
+from stlgym.stl.arithmetic import MAX_TERMS
 from stlgym.stl.online.circuit import ONES, Circuit, CircuitCode, Wire
 from stlgym.stl.online.interpreter import DIGIT
 from stlgym.stl.program import Arith, Term, intern, reachable
@@ -68,6 +70,8 @@ class Sheet:
 
     def _add(self, term: Term) -> Value:
         if (index := intern(self._table, term)) == len(self._terms):
+            if index >= MAX_TERMS:  # each until is compared with every other goal
+                raise SpecError(f"the spec's reward needs over {MAX_TERMS:,} operations a step; give it fewer goals")
             self._terms.append(term)
         return Value(self, index)
 

@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
+from stlgym.errors import SpecError
 from stlgym.stl.online.circuit import ONES, Wire
 from stlgym.stl.online.masks import BACK, Mask, recent
 from stlgym.stl.online.outline import CONSTANTS, JUNCTIONS, sides
 from stlgym.stl.online.verdicts import Verdicts
-from stlgym.stl.program import FUTURE, NONE, UNIVERSAL, Logic, Node, parts
+from stlgym.stl.program import FUTURE, NONE, PAST, UNIVERSAL, Logic, Node, parts
+
+MAX_SITES = 4096
 
 
 class Site(NamedTuple):
@@ -26,6 +29,20 @@ class Sites:
         self._waits: list[bool] = []
         for node in self.outline.nodes:
             self._waits.append(node.op in FUTURE or any(self._waits[operand] for operand in node.operands))
+        self._check_size()
+
+    def _check_size(self) -> None:
+        """A walk visits a shared node once for each path to it, and a chain of names can double those at each link."""
+        sizes: list[int] = []
+        for index, waits in enumerate(self._waits):
+            node = self._unmarked(index)
+            below = sum(sizes[operand] for operand in node.operands) if node.op not in PAST else 0
+            sizes.append(min(1 + below, MAX_SITES + 1) if waits else 0)
+        if sum(sizes[root] for root in self.outline.requirements) > MAX_SITES:
+            raise SpecError(
+                f"the spec is too large for an environment: with its names written out, it has over {MAX_SITES:,} "
+                "operators that wait for the future; shorten it, or score recorded episodes against it offline"
+            )
 
     def waits(self, site: Site) -> bool:
         """Whether a future operator lies at or below the site. Anything else is decided at once."""
