@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from stlgym.agents.planner import Search
 from stlgym.agents.signals import SignalSources
+from stlgym.envs.options import as_array
 from stlgym.errors import InputError, is_whole
 from stlgym.render.scene import Overlay
 from stlgym.sim.percept import Percept, read_observation
@@ -118,10 +119,7 @@ class SpecAgent:
 
     def _read(self, observation: Any) -> Percept:
         """Another env's observation, or a normalised one, would read as some world, and a wrong one."""
-        try:
-            values = np.asarray(observation)
-        except (TypeError, ValueError, RuntimeError):
-            values = np.asarray(None)
+        values = as_array(observation)
         if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
             raise InputError("the observation must be an array of finite numbers, without the info that reset gives")
         size = self._observation_size

@@ -2,7 +2,8 @@
 
 value = discounted progress - caution * risk. Risk is how far robustness falls below a margin, summed over the
 requirements and their instances, in the worst `tail` of the movers' futures. The past enters as what held and what
-did not, so an old near miss caps nothing. Time beyond the rollout is unknown, and never the end.
+did not, so an old near miss caps nothing. Time beyond the rollout is unknown, and never the end. An
+instance of an `always` counts once the rollout reaches its time, even if it looks back to an earlier one.
 """
 
 from collections.abc import Callable

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import asdict
 from operator import attrgetter
 from typing import Any, ClassVar, Self
@@ -19,6 +20,7 @@ from stlgym.agents.learner import Callback, Lesson, TrainingConfig, check_learn,
 from stlgym.agents.presets import configure
 from stlgym.agents.sb3_config import MAX_ENVS, EnvsConfig, NetworkConfig
 from stlgym.agents.sb3_envs import Ledger, check_fit, copies, describe, visible_columns
+from stlgym.envs.options import as_array
 from stlgym.errors import InputError, is_whole
 from stlgym.nn.device import pick_device
 
@@ -42,13 +44,13 @@ class SB3Agent(ABC):
         preset: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
+        self.env, self._task = env, describe(env)
         if not is_whole(seed) or not 0 <= seed < SEEDS:
             raise InputError(f"seed must be a whole number from 0 to {SEEDS - 1}, not {seed!r}")
         # Networks this small spend their time on launching operations, which costs more on a GPU.
         self.device = pick_device("cpu" if device == "auto" else device)
         self.configs = configure(self.name, COMMON_TABLES | self.tables, preset, settings)
-        self.env, self.seed, self._task = env, int(seed), describe(env)
-        self._columns = visible_columns(env, self.configs["network"])
+        self.seed, self._columns = int(seed), visible_columns(env, self.configs["network"])
         self._starts = 0  # how often training has begun in fresh episodes
         self._noise = np.random.default_rng(self.seed)  # of `predict`
         self._envs = self._copy_env()
@@ -147,9 +149,9 @@ class SB3Agent(ABC):
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
     ) -> tuple[np.ndarray, Any]:
         """As in SB3, for one observation [D] or a batch [B, D]. It never trains, and it keeps no state."""
-        size, values = sum(self._task["observations"].values()), np.asarray(observation)
+        size, values = sum(self._task["observations"].values()), as_array(observation)
         if values.dtype.kind not in "iuf" or values.ndim not in (1, 2) or values.shape[-1] != size:
-            found = f"{values.dtype} of shape {values.shape}"
+            found = f"{observation!r:.60}" if values.dtype == object else f"{values.dtype} of shape {values.shape}"
             raise InputError(f"an observation must be numbers of shape ({size},) or (batch, {size}), not {found}")
         if np.isnan(values).any():
             raise InputError(f"observation{np.argwhere(np.isnan(values))[0].tolist()} is NaN")
@@ -184,11 +186,25 @@ class SB3Agent(ABC):
             for key in MOMENTS:
                 setattr(getattr(self._envs, name), key, tensors[f"{name}/{key}"].numpy().copy())
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the settings and all that was learned, in one step. The episodes under way are left out."""
+    def _description(self) -> dict[str, Any]:
         settings = {table: asdict(config) for table, config in self.configs.items()}
         description = {"agent": self.name, "seed": self.seed, "steps": self.steps, "settings": settings}
-        write_checkpoint(path, self._tensors(), description | {"task": self._task, "starts": self._starts})
+        return description | {"task": self._task, "starts": self._starts}
+
+    @classmethod
+    def _rebuild(cls, tensors: dict[str, Tensor], description: dict[str, Any], env: Any, device: Any) -> Self:
+        agent = cls(env, description["seed"], device, **description["settings"])
+        agent._restore(tensors)
+        agent.model.num_timesteps, agent._starts = int(description["steps"]), int(description["starts"])
+        return agent
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """SB3's objects cannot be copied or pickled, so a copy holds what a checkpoint would."""
+        return self._rebuild, (deepcopy(self._tensors()), self._description(), self.env, self.device)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the settings and all that was learned, in one step. The episodes under way are left out."""
+        write_checkpoint(path, self._tensors(), self._description())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], env: Any, device: str | torch.device = "auto") -> Self:
@@ -197,14 +213,11 @@ class SB3Agent(ABC):
             raise InputError(f"{os.fspath(path)} holds the agent {found!r}, not {cls.name!r}")
         try:
             check_fit(description["task"], describe(env), os.fspath(path))
-            agent = cls(env, description["seed"], device, **description["settings"])
-            agent._restore(tensors)
-            agent.model.num_timesteps, agent._starts = int(description["steps"]), int(description["starts"])
+            return cls._rebuild(tensors, description, env, device)
         except InputError:
             raise
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"{os.fspath(path)} is damaged: {error}") from None
-        return agent
 
 
 def below(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

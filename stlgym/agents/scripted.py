@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from stlgym.agents.following import AgentState, SpecAgent
 from stlgym.agents.imagined import Foresight
 from stlgym.agents.oracle import true_percept
+from stlgym.envs.options import as_array, check_seed
+from stlgym.errors import InputError
 from stlgym.sim.percept import Percept
 from stlgym.stl.tracker import COST, PROGRESS, Tracker
 
@@ -16,25 +19,41 @@ HEADROOM = 0.9  # of the highest allowed speed
 
 
 class StillAgent:
-    """Does nothing."""
+    """Does nothing: it takes the action nearest to zero."""
 
     def __init__(self, env: Any, seed: int = 0) -> None:
+        check_seed(seed)
         self.rng = np.random.default_rng(seed)
+        self.set_env(env)
+
+    def set_env(self, env: Any) -> None:
+        space = getattr(env, "single_action_space", getattr(env, "action_space", None))
+        if isinstance(space, spaces.Discrete):
+            self._low, self._high = np.array(space.start), np.array(space.start + space.n - 1)
+        elif isinstance(space, spaces.Box) and space.is_bounded():
+            self._low, self._high = space.low, space.high
+        else:
+            raise InputError(f"{type(self).__name__} needs an env with Discrete or bounded Box actions, not {space}")
+        self.env = env
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
     ) -> tuple[np.ndarray, None]:
-        return self._actions((*np.shape(observation)[:-1], 2)).astype(np.float32), None
+        if (values := as_array(observation)).dtype == object:
+            raise InputError("the observation must be an array of numbers, without the info that reset gives")
+        return self._actions((*values.shape[:-1], *self._low.shape)).astype(self._low.dtype)[()], None
 
     def _actions(self, shape: tuple[int, ...]) -> np.ndarray:
-        return np.zeros(shape)
+        return np.asarray(np.zeros(shape).clip(self._low, self._high))
 
 
 class RandomAgent(StillAgent):
     """Draws each action uniformly."""
 
     def _actions(self, shape: tuple[int, ...]) -> np.ndarray:
-        return self.rng.uniform(-1, 1, shape)
+        if self._low.dtype.kind == "f":
+            return self.rng.uniform(self._low, self._high, shape)
+        return self.rng.integers(self._low, self._high, shape, endpoint=True)
 
 
 class StraightAgent(SpecAgent):

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from stlgym.envs.fused import FINE, NO_ROOM, run_blocks
-from stlgym.envs.options import ResetNeeded, SpecSource, check_flags, episode_spec
+from stlgym.envs.options import ResetNeeded, SpecSource, as_array, check_flags, episode_spec
 from stlgym.envs.stream import Stream, read_stream_options
 from stlgym.envs.threads import Crew, count_shares
 from stlgym.errors import InputError, ScenarioError, SpecError, is_whole
@@ -145,10 +145,7 @@ class Episodes:
         if not self.discrete:
             self.actions[:] = read_actions(actions, (*batch, 2))
             return
-        try:
-            values = np.asarray(actions)
-        except (TypeError, ValueError, RuntimeError):
-            values = np.asarray(None)
+        values = as_array(actions)
         if (
             values.dtype.kind not in "iu"
             or values.shape != batch

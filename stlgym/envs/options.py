@@ -37,6 +37,14 @@ def _names_file(stl: str) -> bool:
     return word or ("\n" not in stl and (stl.lower().endswith(".stl") or os.path.isfile(stl)))
 
 
+def as_array(value: Any) -> np.ndarray:
+    """What cannot be an array, such as a ragged list, gives one of dtype object, for the caller to refuse."""
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError):
+        return np.asarray(None)
+
+
 def check_flags(**flags: Any) -> None:
     for name, value in flags.items():
         if not isinstance(value, bool | np.bool_):

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from stlgym.envs.options import as_array
 from stlgym.errors import InputError
 from stlgym.sim.scenario import MAX_ELAPSED, Scenario
 from stlgym.sim.shifts import Schedule
 from stlgym.sim.simulator import Simulator
 
 STREAM_OPTIONS = ("elapsed", "task")  # of `reset`
+CHECKED_EPISODES = 10_000  # within which each task should begin one
 FREE = -1  # no task is pinned
 
 
@@ -25,10 +27,7 @@ def read_stream_options(options: Mapping[str, Any] | None, scenario: Scenario, s
 
 
 def _whole_numbers(name: str, value: Any, most: int, size: int) -> np.ndarray:
-    try:
-        values = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError):
-        values = np.asarray(None)
+    values = as_array(value)
     if values.dtype.kind not in "iu" or values.shape not in ((), (size,)) or values.min() < 0 or values.max() > most:
         each = f", or {size} of them" if size > 1 else ""
         raise InputError(f"the option {name!r} must be a whole number from 0 to {most:,}{each}, not {value!r:.80}")
@@ -48,6 +47,8 @@ class Stream:
         self._within = self.schedule.shifts.when == "within" and scenario.task is None
         self._calm = 0  # steps for which no vehicle needs a look
         self._undone = 0  # steps that seeds have rewound since a shift was last reached
+        if scenario.task is None and not self._within and self.schedule.shifts.every < scenario.steps:
+            self._warn_of_skipped_tasks(scenario.steps)
 
     def begin(self, chosen: np.ndarray, seeded: list[int], options: Mapping[str, np.ndarray]) -> None:
         """The envs `chosen` [B] begin an episode. Those whose numbers are `seeded` go back to the stream's start."""
@@ -73,6 +74,15 @@ class Stream:
     def _apply(self, lanes: np.ndarray) -> None:
         self.tasks[lanes], vehicle = self.schedule.vehicle_at(self.elapsed[lanes], self._pinned[lanes])
         self.simulator.put_vehicles(vehicle, lanes)
+
+    def _warn_of_skipped_tasks(self, steps: int) -> None:
+        skipped = np.setdiff1d(self.schedule.order, self.schedule.task_at(steps * np.arange(CHECKED_EPISODES)))
+        if len(skipped):
+            warnings.warn(
+                f"task {skipped[0]} never comes in episodes of {steps} steps, as shifts wait for an episode's start "
+                f"and every = {self.schedule.shifts.every} is shorter: raise every, or set when='within'",
+                stacklevel=2,
+            )
 
     def _rewind(self, lanes: list[int], heedless: bool) -> None:
         furthest, first_shift = int(self.elapsed[lanes].max()), self.schedule.shifts.every + self.schedule.delay

@@ -1,3 +1,5 @@
+import copy
+import pickle
 import random
 import tempfile
 from itertools import pairwise
@@ -9,8 +11,8 @@ import torch
 from stable_baselines3.common.evaluation import evaluate_policy
 
 import stlgym
+from stlgym import LagrangianAgent, PPOAgent, SACAgent
 from stlgym.agents.checkpoint import read_checkpoint, write_checkpoint
-from stlgym.agents.sb3 import LagrangianAgent, PPOAgent, SACAgent
 from stlgym.agents.sb3_base import SEEDS
 from stlgym.errors import InputError
 
@@ -108,6 +110,16 @@ def test_a_checkpoint_holds_all_that_was_learned_and_learning_goes_on(kind, tmp_
     if kind is not LagrangianAgent:  # whose multiplier waits for an episode to end
         assert same(stored(agent, tmp_path), stored(loaded, tmp_path))
     assert not np.array_equal(loaded.predict(observation)[0], kind.load(path, agent.env).predict(observation)[0])
+
+
+@AGENTS
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda agent: pickle.loads(pickle.dumps(agent))])
+def test_a_copy_holds_all_that_was_learned_and_shares_none_of_it(kind, clone, tmp_path):
+    agent = tiny(kind).learn(16)
+    before, twin = stored(agent, tmp_path), clone(agent)
+    assert same(before, stored(twin, tmp_path))
+    assert twin.learn(16).steps == 32
+    assert same(before, stored(agent, tmp_path))
 
 
 def test_seeds_and_restarts_have_layouts_of_their_own_below_those_of_evaluation(tmp_path, monkeypatch):
@@ -210,6 +222,8 @@ def test_bad_input_is_named(tmp_path):
         "ppo.gamma": lambda: tiny(PPOAgent, ppo={"gamma": 2}),
         "envs.count times": lambda: tiny(PPOAgent, ppo={"n_steps": 10**7}),
         "of shape": lambda: agent.predict(np.zeros(3)),
+        r"not \(array": lambda: agent.predict(agent.env.reset(seed=0)),
+        "not 'MlpPolicy'": lambda: PPOAgent("MlpPolicy", agent.env),
         "NaN": lambda: agent.predict(np.full(agent.env.observation_space.shape, np.nan)),
         "holds the agent 'ppo', not 'sac'": lambda: SACAgent.load(path, agent.env),
         "damaged": lambda: PPOAgent.load(tmp_path / "part", agent.env),

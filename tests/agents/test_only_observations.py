@@ -15,7 +15,7 @@ class Recorder(gym.Wrapper):
         self.tape = []  # what the agent gave, and the observation and ending that it got
 
     def reset(self, *, seed=None, options=None):
-        observation, info = self.env.reset(seed=seed)
+        observation, info = self.env.reset(seed=seed, options=options)
         self.tape.append((seed, observation.copy(), False))
         return observation, info
 
@@ -26,7 +26,7 @@ class Recorder(gym.Wrapper):
 
 
 class Replay(gym.Env):
-    """It has the spaces, the compiled spec and the scenario's description, without the dynamics' parameters."""
+    """It has the spaces, the compiled spec and the scenario's description, without the dynamics or their shifts."""
 
     def __init__(self, env, tape):
         real = env.unwrapped
@@ -34,7 +34,8 @@ class Replay(gym.Env):
         hidden = dict.fromkeys(["acceleration", "turn_radius", "grip", "gain", "mass", "rotation", "wind"])
         vehicle = real.scenario.vehicle.model_copy(update=hidden)  # its top speed is a unit of the observation
         movers = real.scenario.movers.model_copy(update={"speed": None, "reckless": None})
-        self.scenario = real.scenario.model_copy(update={"vehicle": vehicle, "movers": movers, "sensing": None})
+        secrets = dict.fromkeys(["sensing", "shifts"])
+        self.scenario = real.scenario.model_copy(update={"vehicle": vehicle, "movers": movers, **secrets})
         spec = SimpleNamespace(program=real.episodes.tracker.program, reach=real.episodes.tracker.reach)
         self.episodes = SimpleNamespace(tracker=spec, shape=real.episodes.shape)
 
@@ -60,11 +61,12 @@ def learn_and_act(env):
     return agent
 
 
-def test_it_learns_and_acts_alike_with_no_simulator_and_false_scores():
+def test_it_learns_and_acts_alike_with_no_simulator_no_task_label_and_false_scores():
     stl = "always dist(ego, movers) > 0.4 and eventually inside(ego, goal)"
-    real = Recorder(gym.make("stlgym/Crossing-v0", steps=30, stl=stl))
+    shifts = {"tasks": [{}, {"rotation": 120}], "every": 50, "when": "within"}
+    real = Recorder(gym.make("stlgym/Crossing-v0", steps=30, stl=stl, shifts=shifts))
     seeing = learn_and_act(real)
     replay = Replay(real, real.tape)
     blind = learn_and_act(replay)
-    assert not replay.tape and blind.movers.updates > 0 and blind.ego.num_experts == 1
+    assert not replay.tape and blind.movers.updates > 0 and blind.ego.num_experts > 0
     torch.testing.assert_close(blind.models.state_dict(), seeing.models.state_dict(), rtol=0, atol=0)

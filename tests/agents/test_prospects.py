@@ -5,9 +5,12 @@ from dataclasses import replace
 import gymnasium as gym
 import numpy as np
 import pytest
+import reference
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
 import stlgym
-from stlgym import Spec
+from stlgym import Spec, SpecError
 from stlgym.agents.imagined import Foresight, encode_predicates, imagine_predicates
 from stlgym.agents.planner import PlannerConfig, Scores, row_keys, search
 from stlgym.agents.prospects import Prospects
@@ -95,6 +98,33 @@ def test_the_parts_that_are_skipped_carry_no_risk(text, monkeypatch):
         ego = draw(time, 4, 6, 2, 64)
         np.testing.assert_array_equal(*(p.scorer(live, world, np.ones(4))(ego).value for p in (quick, thorough)))
     assert any(skipped) and not all(skipped)
+
+
+@settings(max_examples=60)
+@given(reference.formulas(2, constants=False, equality=False, signals=("x", "y")), st.booleans(), st.integers(1, 11))
+def test_a_plan_is_unsafe_if_it_breaks_the_spec_whatever_follows(formula, repeated, seen):
+    """And only then. A past operator can hide a breach in an instance that the rollout does not reach."""
+    formula, steps = ("always", 0, None, formula) if repeated else formula, 12
+    try:
+        program = program_of(reference.text(formula))
+        live = Tracker(program, 1, steps, brief=True)
+    except SpecError:  # a deadline past the end
+        assume(False)
+    count = len(program.signals)
+    past, ego = draw(seen, seen, count, 1), draw(0, 1, CONFIG.horizon, count, 64)
+
+    def may_hold(trace):
+        signals = dict(zip(program.signals, trace[: steps + 1].T.tolist(), strict=True))
+        return reference.three_valued(formula, signals, steps + 1, "episode")[2] is not False
+
+    assume(" y)" not in reference.text(formula) and may_hold(past[..., 0]))  # y against itself would tie
+    feed(live, past)
+    prospects = Prospects(live, np.arange(count), NOBODY, replace(CONFIG, margin=0.0))
+    safe = prospects.scorer(live, np.zeros((1, CONFIG.horizon, count, 1)), np.ones(1))(ego).safe[0]
+    looks_back = any(operator in reference.text(formula) for operator in reference.PAST)
+    for plan in range(4):
+        holds = may_hold(np.concatenate([past[..., 0], ego[0, ..., plan]]))
+        assert safe[plan] == holds or (looks_back and safe[plan])
 
 
 def test_risk_is_the_discounted_shortfall_in_the_worst_futures():

@@ -96,6 +96,14 @@ def test_seeding_every_episode_warns_that_no_shift_comes():
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error")
+def test_a_task_that_no_episode_can_begin_in_is_warned_of():
+    with pytest.warns(UserWarning, match="task 1 never comes in episodes of 4 steps"):
+        windy(every=2, order=[0, 1])
+    windy(every=2, order=[0, 0, 1, 1])
+    windy(every=2, order=[0, 1], when="within")
+
+
 def test_a_reset_may_pin_one_episode_while_the_clock_runs_on():
     env = windy(every=4)
     assert drift_along(env, 2, seed=0, options={"task": 2}) == ([2] * 4 + [1] * 4,) * 2

@@ -16,7 +16,7 @@ from stlgym.experiments.training import train
 CROSSING = "stlgym/Crossing-v0"
 SHORT = {"steps": 12, "stl": "require apart: always dist(ego, movers) > 3\nrequire slow: always speed < 9"}
 SHIFTS = {"tasks": [{}, {"wind": [0, 3]}, {"wind": [3, 0]}]}
-STILL = make_agent("still", None)
+STILL = make_agent("still", gym.make("CartPole-v1"))  # evaluate gives it the env at hand
 
 
 def pendulum():
