@@ -54,6 +54,15 @@ def test_with_all_slots_taken_the_expert_unused_the_longest_is_replaced():
     assert experts[:, -1].tolist() == [0, 1, 0, 1, 0]
 
 
+def test_a_new_expert_takes_the_slot_that_the_caller_spares():
+    founder, _, _ = trained([0, 1])
+    stream = founder.start()
+    for _ in range(founder.patience):
+        stream, parent = founder.learn(stream, CENTRES[[2]], slot=1)
+    assert parent is not None and stream.expert == 1 and founder.router.founded.sum() == 2
+    torch.testing.assert_close(founder.router.prototypes[1], CENTRES[2])
+
+
 def test_following_ignores_a_blip_takes_a_return_and_learns_nothing():
     founder, _, _ = trained([0, 1])
     saved = copy.deepcopy(founder.state_dict())
