@@ -80,16 +80,15 @@ def copies(env: Any, count: int, stop_on_violation: bool, penalties: bool) -> Ve
         env = env.env
     if not isinstance(env, gym.Env):
         raise InputError("the agent makes its own batch from a single env: pass it one of gym.make(...)")
-    if isinstance(env, STLEnv) and env.spec is not None:
-        given = env.spec.kwargs
-        reward = given.get("reward", "shaped")
+    if isinstance(env, STLEnv):
+        tracker = env.episodes.tracker
         return make_sb3_vec(
             CUSTOM_ID,
             count,
             scenario=env.scenario,
             stl=env.stl,
-            reward="progress" if reward == "shaped" and not penalties else reward,
-            stop_on_violation=stop_on_violation or given.get("stop_on_violation", False),
+            reward="progress" if tracker.reward == "shaped" and not penalties else tracker.reward,
+            stop_on_violation=stop_on_violation or tracker.stop_on_violation,
             discrete=env.episodes.discrete,
             threads=1,
         )

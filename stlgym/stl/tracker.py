@@ -110,7 +110,7 @@ class Tracker:
             _check_deadlines(program, steps, dt)
         self.program, self.size, self.steps, self.reward, self.reach = program, size, steps, reward, reach
         self.outline, scoring = _compile(program, steps, reward, bool(stop_on_violation), reach, brief)
-        self.scoring, self._stops = scoring, stop_on_violation
+        self.scoring, self.stop_on_violation = scoring, stop_on_violation
         self.feature_names, self.incomplete = scoring.features, scoring.incomplete
         self.costs = slice(COSTS, COSTS + len(program.names))  # rows of the results, like the next two
         self.obligations = slice(self.costs.stop, self.costs.stop + len(scoring.features))  # each in [0, 1]
@@ -149,7 +149,7 @@ class Tracker:
         """This tracker's scoring for `size` lanes, on the predicates as `program` computes them."""
         plan = make_plan(program, self.scoring.circuit, size, self.scoring.sections)
         plan[SCRATCH] += self.scoring.rows * plan[WIDTH]
-        plan[[LAST_TIME, STOP_ON_VIOLATION]] = UNBOUNDED if self.steps is None else self.steps, self._stops
+        plan[[LAST_TIME, STOP_ON_VIOLATION]] = UNBOUNDED if self.steps is None else self.steps, self.stop_on_violation
         return plan
 
     def new_state(self, plan: np.ndarray) -> np.ndarray:

@@ -15,6 +15,8 @@ from stlgym import LagrangianAgent, PPOAgent, SACAgent
 from stlgym.agents.checkpoint import read_checkpoint, write_checkpoint
 from stlgym.agents.sb3_base import SEEDS
 from stlgym.errors import InputError
+from stlgym.experiments.runs import RunConfig
+from stlgym.experiments.training import train
 
 ENV = "stlgym/ReachAvoid-v0"
 SHORT = {"stl": "param v = 0.3\nalways speed < v and eventually speed > 5", "steps": 5}
@@ -143,6 +145,12 @@ def test_the_copies_have_the_envs_options():
     assert [(episode.length, episode.reward) for episode in lessons[0].episodes] == [(1, 0)] * 4
     agent = tiny(PPOAgent, gym.make(ENV, discrete=True)).learn(16)
     assert agent.predict(agent.env.reset(seed=0)[0])[0] in agent.env.action_space
+
+
+def test_a_run_trains_under_the_presets_endings_and_reward(tmp_path):
+    settings = {"envs": {"count": 4}, "ppo": {"n_steps": 2, "batch_size": 8}}
+    config = RunConfig("ppo-lagrangian", ENV, stl="always speed < 0", steps=8, settings=settings)
+    assert train(config, tmp_path).episodes()[["length", "return"]].values.tolist() == [[1, 0]] * 8
 
 
 def test_a_loaded_agent_goes_on_from_its_place_among_the_shifts(tmp_path):
