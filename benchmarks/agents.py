@@ -21,12 +21,12 @@ HERE = Path(__file__).parent
 RESULTS, CURVES = HERE / "results" / "agents", HERE.parent / "docs" / "images" / "curves.png"
 OURS, CONSTRAINED = "world-model", "ppo-lagrangian"
 EARLY = 10_000  # steps
-NEW_SEEDS, NEW_EPISODES, NEW_LAYOUTS = (0, 1, 2), 30, 2
+NEW_EPISODES, NEW_LAYOUTS = 30, 2
 
 
 def store(folder: Path) -> None:
     found = collect(folder)
-    logs = [found.sources[key].run.progress() for key in found.runs[["env", "agent", "seed"]].itertuples(index=False)]
+    logs = [found.sources[key].run.progress() for key in found.sources]
     runs = found.runs.assign(early_cost=[np.interp(EARLY, log["step"], log["cost"]) for log in logs])
     evaluations = found.evaluations.drop(columns=["return", "cost"])
     RESULTS.mkdir(parents=True, exist_ok=True)
@@ -35,16 +35,15 @@ def store(folder: Path) -> None:
 
 
 def score_new_specs(folder: Path) -> None:
-    """Each file in new_specs is named after the env whose trained agents take it up."""
+    """Each file in new_specs is named after the env whose trained agent takes it up."""
     rows = []
     for path in sorted((HERE / "new_specs").glob("*.stl")):
         task, text = path.stem.partition("-")[0], path.read_text(encoding="utf-8")
-        for seed in NEW_SEEDS:
-            run = Run(folder / task / "default" / OURS / f"seed{seed}")
-            stored = [result for result in results_of(run) if result.summary["stl"] == text]
-            result = stored[0] if stored else evaluate_run(run, NEW_EPISODES, NEW_LAYOUTS, stl=text, device="cpu")
-            rows.append((path.stem, seed, NEW_EPISODES, result.episodes()["success"].sum()))
-    write_csv(pd.DataFrame(rows, columns=["spec", "seed", "episodes", "successes"]), RESULTS / "new_specs.csv")
+        run = Run(folder / task / "default" / OURS / "seed0")
+        stored = [result for result in results_of(run) if result.summary["stl"] == text]
+        result = stored[0] if stored else evaluate_run(run, NEW_EPISODES, NEW_LAYOUTS, stl=text, device="cpu")
+        rows.append((path.stem, NEW_EPISODES, result.episodes()["success"].sum()))
+    write_csv(pd.DataFrame(rows, columns=["spec", "episodes", "successes"]), RESULTS / "new_specs.csv")
 
 
 def show(title: str, table: pd.DataFrame) -> None:
@@ -72,12 +71,13 @@ def tables() -> None:
     costs = {OURS: total[OURS], f"{CONSTRAINED}, first {EARLY:,} steps": early[CONSTRAINED]}
     costs = pd.DataFrame(costs | {f"{agent}, in all": total[agent] for agent in (CONSTRAINED, "ppo")})
     show("Cost during training", pd.concat([costs, costs.sum().to_frame("Sum").T]).map("{:,.0f}".format))
-    show("Seconds of training: wall", by_env(groups["wall_seconds"].mean().map("{:.0f}".format)))
-    show("Seconds of training: CPU", by_env(groups["cpu_seconds"].mean().map("{:.0f}".format)))
+    failed = groups["failures"].mean().map("{:,.1f}".format) + " of " + groups["episodes"].mean().map("{:,.0f}".format)
+    show("Failed training episodes", by_env(failed))
+    show("CPU seconds of training", by_env(groups["cpu_seconds"].mean().map("{:.0f}".format)))
 
     missed = rates[(rates["requirement"] != WHOLE_SPEC) & (rates["agent"] == OURS) & (rates["failures"] > 0)]
     show(f"Requirements that {OURS} broke", missed.set_index("env")[["requirement", "failures", "episodes"]])
-    sums = new.groupby("spec")[["successes", "episodes"]].sum()
+    sums = new.set_index("spec")[["successes", "episodes"]]
     sums.loc["All"] = sums.sum()
     show("New specs", sums.assign(share=(sums["successes"] / sums["episodes"]).map("{:.1%}".format)))
     save_figure(draw_curves(learning_curves(points), rates), CURVES)
