@@ -17,7 +17,8 @@ MAX_OBSERVATION, MAX_ACTIONS = 1024, 128  # numbers in each
 def find_wrapper(env: Any) -> STLWrapper | None:
     """The outermost STLWrapper of an env, or of the first env in a SyncVectorEnv or DummyVecEnv."""
     if not isinstance(env, gym.Env):
-        env = getattr(getattr(env, "unwrapped", None), "envs", [None])[0]
+        envs = getattr(getattr(env, "unwrapped", None), "envs", None)
+        env = envs[0] if isinstance(envs, list) else None
     while isinstance(env, gym.Wrapper) and not isinstance(env, STLWrapper):
         env = env.env
     return env if isinstance(env, STLWrapper) else None

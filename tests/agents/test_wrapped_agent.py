@@ -12,7 +12,7 @@ from gymnasium import spaces
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from stlgym import InputError, STLWrapper, WorldModelAgent, evaluate
+from stlgym import InputError, STLWrapper, WorldModelAgent, evaluate, make_sb3_vec
 from stlgym.agents.wrapped_env import Actions
 from stlgym.agents.wrapped_model import Frames, ModelConfig, WrappedModel
 from stlgym.cli.main import main
@@ -107,6 +107,10 @@ def test_sb3_evaluates_it(trained):
     agent = copy.deepcopy(trained)
     agent.set_env(envs)
     assert evaluate_policy(agent, envs, 4, warn=False) == (1, 0)
+
+
+def test_a_batch_of_scenarios_still_gets_the_agent_for_scenarios():
+    assert type(WorldModelAgent(make_sb3_vec("stlgym/ReachAvoid-v0", 2))) is WorldModelAgent
 
 
 def test_learning_repeats_exactly_and_goes_on_from_a_checkpoint(trained, tmp_path):
