@@ -134,7 +134,7 @@ def test_a_bad_checkpoint_is_refused(tmp_path, trained):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match="damaged"):
         WorldModelAgent.load(path, gym.make(REACH))
-    save_file({}, path, {"stlgym": json.dumps({"format": 99})})
+    save_file({"any": torch.zeros(1)}, path, {"stlgym": json.dumps({"format": 99})})
     with pytest.raises(InputError, match="format 99"):
         WorldModelAgent.load(path, gym.make(REACH))
 

@@ -251,7 +251,7 @@ def test_the_command_line_trains_it_and_gives_it_a_new_spec(tmp_path, monkeypatc
         == 0
     )
     assert main(shlex.split("eval run --episodes 2 --stl 'always w < 9'")) == 0
-    assert capsys.readouterr().out.split("whole spec")[1].split()[0] == "100.0%"
+    assert capsys.readouterr().out.split("whole spec")[1].split()[0] == "100%"
 
 
 def test_the_example_runs(capsys):
