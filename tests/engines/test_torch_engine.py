@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from compiling import needs_new_dynamo
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stlgym import Spec
@@ -29,6 +30,7 @@ def with_gradient(score, values):
     return result, torch.autograd.grad(result.sum(), values)[0]
 
 
+@needs_new_dynamo
 @pytest.mark.parametrize(("tau", "lengths"), [(None, [20, 9, 15]), (0.1, torch.tensor([20, 9, 15]))])
 def test_it_compiles_to_one_graph(tau, lengths):
     torch.compiler.reset()
@@ -36,6 +38,7 @@ def test_it_compiles_to_one_graph(tau, lengths):
     torch.testing.assert_close(with_gradient(compiled, states()), with_gradient(scorer(tau, lengths), states()))
 
 
+@needs_new_dynamo
 def test_the_first_call_compiles_with_its_groups_not_yet_bound():
     torch.compiler.reset()
     spec = Spec("G dist(p, group(g, box(0, 0, 2, 1), wall(0, 1, 2, 3))) > 1")

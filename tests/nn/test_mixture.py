@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from compiling import needs_new_dynamo
 
 from stlgym import Spec
 from stlgym.agents.mover_config import MoverConfig
@@ -170,6 +171,7 @@ def manoeuvre_rollout(device):
 both_forms = pytest.mark.parametrize("build", [recurrent_rollout, manoeuvre_rollout])
 
 
+@needs_new_dynamo
 @both_forms
 @torch.no_grad()
 def test_gated_rollout_traces_with_no_graph_break(build):
