@@ -29,7 +29,7 @@ PPO = RunConfig(
     "always speed < 0.2",
     96,
     device="cpu",
-    settings={"envs": {"count": 4}, "ppo": {"n_steps": 8, "batch_size": 32}},
+    settings={"envs": {"count": 4, "stop_on_violation": False}, "ppo": {"n_steps": 8, "batch_size": 32}},
 )
 STILL = RunConfig("still", "Crossing")
 forks = pytest.mark.skipif(
