@@ -106,7 +106,7 @@ def gate(batch: int) -> Work:
 
 
 def route(batch: int) -> Work:
-    router, inputs = PrototypeRouter(features=64, experts=8), torch.randn(batch, 64)
+    router, inputs = PrototypeRouter(features=64, experts=8), torch.randn(batch, 64, requires_grad=True)
     return lambda: router(inputs).loss.mean().backward()
 
 
