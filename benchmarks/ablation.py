@@ -20,6 +20,7 @@ import stlgym
 from stlgym.files import replacing
 
 TUNING_SEED, REPORTED_SEED = 100, 0  # of training, and of the first round's layouts
+STEPS = 10_000  # of training
 MARGINS = (0.05, 0.15, 0.25, 0.4, 0.6)
 ARMS = [(variant, 0.0) for variant in VARIANTS] + [(DEFAULT, 0.2), (UNGATED, 0.2)]  # and the share of reckless movers
 
@@ -30,13 +31,11 @@ class Ablation:
     """One line for each variant and round, with its failures."""
     checkpoints: Path = Path("runs/ablation")
     """Where the trained agents are kept."""
-    steps: int = 10_000
-    """Of training."""
     episodes: int = 50
     """In a round."""
     tuning_rounds: int = 2
     """For each variant and margin."""
-    rounds: int = 30
+    rounds: int = 12
     """That are reported; 100 at most, as the later seeds are for tuning."""
     page: Path | None = None
     """A page whose tables are rewritten. With none they are printed."""
@@ -68,9 +67,9 @@ class Ablation:
                 return
             if row[5] != self.episodes or (trained == REPORTED_SEED and row[:4] == key[:4]):
                 raise SystemExit(f"{self.results} was played with other settings: give a new file with --results")
-        folder = self.checkpoints / f"seed{trained}-{self.steps}"
+        folder = self.checkpoints / f"seed{trained}"
         if not (folder / "agent.safetensors").exists():
-            train(folder, trained, self.steps)
+            train(folder, trained, STEPS)
         agent, begun = load(folder, variant, margin), time.process_time()
         result = stlgym.evaluate(agent, ENV, self.episodes, seed, movers=MOVERS, reckless=reckless)
         names = np.array(result.names)
