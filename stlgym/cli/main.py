@@ -28,10 +28,10 @@ def usage() -> str:
 
 def main(arguments: list[str] | None = None) -> int:
     name, *options = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if name in ("-h", "--help"):
-        print(usage())
-        return 0
     try:
+        if name in ("-h", "--help"):
+            print(usage())
+            return 0
         if name not in COMMANDS:
             raise InputError(f"unknown command {name!r}{suggest(name, COMMANDS)}\n\n{usage()}")
         import tyro
